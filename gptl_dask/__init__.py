@@ -1,0 +1,46 @@
+"""Polygenic scores for populations that the large GWAS left out, by transfer learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gptl_dask.errors import GptlError
+
+if TYPE_CHECKING:
+    from gptl_dask.stores.base import open_store
+    from gptl_dask.workflows.arrays import Solutions, bmm, gdes, get_cor, get_ss, pr
+    from gptl_dask.workflows.convert import convert
+    from gptl_dask.workflows.demo import demo
+    from gptl_dask.workflows.evaluate import evaluate
+    from gptl_dask.workflows.fit import TraitsFailed, fit
+    from gptl_dask.workflows.gwas import gwas
+    from gptl_dask.workflows.info import info, open_calls
+    from gptl_dask.workflows.matrices import BlockMatrix, read_xx
+    from gptl_dask.workflows.results import Fit
+    from gptl_dask.workflows.score import score
+    from gptl_dask.workflows.stats import stats
+
+__all__ = [
+    "BlockMatrix", "Fit", "GptlError", "Solutions", "TraitsFailed", "bmm", "convert", "demo",
+    "evaluate", "fit", "gdes", "get_cor", "get_ss", "gwas", "info", "open_calls", "open_store", "pr",
+    "read_xx", "score", "stats",
+]  # fmt: skip
+
+# Names load on first use, so that `gptl --help` does not wait for Numba and pandas.
+_HOMES = {
+    "open_store": "stores.base",
+    "open_calls": "workflows.info",
+    "Fit": "workflows.results",
+    "TraitsFailed": "workflows.fit",
+    **dict.fromkeys(["BlockMatrix", "read_xx"], "workflows.matrices"),
+    **dict.fromkeys(["Solutions", "bmm", "gdes", "get_cor", "get_ss", "pr"], "workflows.arrays"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'workflows.' + name)}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""Options and printing. The logic is in `workflows`."""

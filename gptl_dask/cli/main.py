@@ -1,0 +1,187 @@
+"""The `gptl` program."""
+
+import logging
+import signal
+import sys
+from typing import Any
+
+import click
+
+import gptl_dask
+from gptl_dask.cli import options
+from gptl_dask.cli.options import option
+from gptl_dask.errors import GptlError
+
+
+class _Program(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except GptlError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{where}{error.strerror or error}.") from None
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(
+            "Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), err=True
+        )
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None and value != ()}
+
+
+def _show(table: Any) -> None:
+    click.echo(table.to_string(index=False, float_format="{:.4f}".format))
+
+
+@click.group(
+    cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="gptl-dask")
+@click.option("--quiet", "-q", is_flag=True, help="Print only warnings, errors and results.")
+@click.pass_context
+def main(context: click.Context, quiet: bool) -> None:
+    """Polygenic scores for populations that the large GWAS left out."""
+    log, handler = logging.getLogger("gptl_dask"), _Lines()
+    log.addHandler(handler)
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    context.call_on_close(lambda: log.removeHandler(handler))
+    # A scheduler ends a job with SIGTERM. Exiting normally removes the temporary files.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    context.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
+
+
+@main.command()
+@click.argument("folder", metavar="DIR")
+@options.seed
+@options.threads
+def demo(**values: Any) -> None:
+    """Simulate a two-ancestry study, and run the main job on it."""
+    _show(gptl_dask.demo(**_given(values)).accuracy)
+
+
+@main.command()
+@click.argument("genotypes", metavar="INPUT...", nargs=-1, required=True)
+@option("--out", "STORE", "The store to write.", required=True)
+@options.build
+@option("--chunk-variants", "N", "Variants in a chunk. [default: up to 4 MB]", type=int)
+@options.execution
+def convert(**values: Any) -> None:
+    """Copy PLINK filesets into a Zarr store."""
+    gptl_dask.convert(**_given(values))
+
+
+@main.command()
+@click.argument("path")
+@click.option("--verify", is_flag=True, help="Read every chunk of a store, and check it.")
+def info(path: str, verify: bool) -> None:
+    """Say what a store, fileset or weights table holds."""
+    for name, value in gptl_dask.info(path, verify=verify).items():
+        click.echo(f"{name}: {value}")
+
+
+@main.command()
+@options.genotypes()
+@options.traits(required=True)
+@option("--out", "FILE", "GWAS-SSF table. Several traits each add their name to it.", required=True)
+@options.samples
+@options.extract
+@options.filters
+@options.execution
+def gwas(**values: Any) -> None:
+    """Regress traits on one variant at a time."""
+    gptl_dask.gwas(**_given(values))
+
+
+@main.command()
+@options.genotypes()
+@options.traits(required=False)
+@option("--out", "STORE", "The store to write.", required=True)
+@click.option("--shared-samples", is_flag=True, help="Use only the samples that have every trait.")
+@options.samples
+@options.extract
+@options.filters
+@options.layout
+@options.build
+@options.execution
+def stats(**values: Any) -> None:
+    """Store X'X and X'y. Without --pheno, an LD panel."""
+    gptl_dask.stats(**_given(values))
+
+
+@main.command()
+@options.genotypes(required=False)
+@options.traits(required=False)
+@option("--stats", "STORE", "Train on this. --genotypes and --pheno then only tune and test.")
+@option(
+    "--prior",
+    "WEIGHTS",
+    "A source's score. Repeatable. With several traits, TRAIT=FILE.",
+    multiple=True,
+)
+@option("--out", "DIR", "The folder for the results.", required=True)
+@option("--method", "M", "auto (default), gdes, pr, bmm or brr. Repeatable.", multiple=True)
+@option(
+    "--set", "NAME=VALUE[,...]", "Fix a hyper-parameter, or give its grid. Repeatable.", "settings",
+    multiple=True, callback=options.parse_settings,
+)  # fmt: skip
+@click.option("--no-ensemble", is_flag=True, help="Write the best method alone.")
+@option("--tune-keep", "SET", "Tune on these samples, and do not train on them.")
+@option("--tune-fraction", "X", "Tune on a random share of the samples.", type=float)
+@click.option("--refit", is_flag=True, help="After tuning, train on the tuning samples too.")
+@option("--folds", "K", "Tune by cross-validation. [default: 5, below 20,000 samples]", type=int)
+@option("--test-keep", "SET", "Use these samples only to measure accuracy.")
+@option("--test-fraction", "X", "Test on a random share of the samples.", type=float)
+@option("--groups", "FILE", "Relatives, as pairs or family labels. [default: the FID]")
+@options.samples
+@options.extract
+@options.filters
+@options.min_overlap
+@options.layout
+@options.build
+@options.seed
+@options.execution
+def fit(no_ensemble: bool, **values: Any) -> None:
+    """Fit, tune, combine and test a score: the main job."""
+    fits = gptl_dask.fit(ensemble=not no_ensemble, **_given(values))
+    for trait, result in fits.items():
+        if len(fits) > 1:
+            click.echo(f"\n{trait}")
+        if len(result.accuracy):
+            _show(result.accuracy)
+        else:
+            click.echo("No sample was held out, so there is no accuracy to report.")
+
+
+@main.command()
+@options.genotypes()
+@option(
+    "--weights", "FILE...", "Tables of weights. Each gives a column.", multiple=True, required=True
+)
+@click.argument("more", metavar="", nargs=-1)
+@option("--out", "FILE", "The table of scores.", required=True)
+@options.samples
+@options.extract
+@options.min_overlap
+@options.execution
+def score(weights: tuple[str, ...], more: tuple[str, ...], **values: Any) -> None:
+    """Compute each person's scores."""
+    gptl_dask.score(weights=weights + more, **_given(values))
+
+
+@main.command()
+@option("--scores", "FILE", "As `gptl score` writes it.", required=True)
+@options.traits(required=True)
+@option("--strata", "NAME", "A column of --pheno. Each of its values gets rows too.")
+@option("--out", "FILE", "Also write the table here.")
+@options.samples
+def evaluate(**values: Any) -> None:
+    """Measure the accuracy of scores, with intervals."""
+    _show(gptl_dask.evaluate(**_given(values)))

@@ -1,0 +1,119 @@
+"""Options that mean the same wherever they occur. Defaults live in the functions that take them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def option(flag: str, metavar: str, text: str, *names: str, **more: Any) -> Callable[[F], F]:
+    return click.option(flag, *names, metavar=metavar, help=text, **more)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for each in reversed(options):
+            function = each(function)
+        return function
+
+    return decorate
+
+
+def _windows(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    try:
+        size, core = map(int, text.split(","))
+    except ValueError:
+        raise click.BadParameter("write two whole numbers, such as 5000,3000.") from None
+    return size, core
+
+
+def parse_settings(
+    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, list[float]]:
+    settings: dict[str, list[float]] = {}
+    for text in texts:
+        name, _, values = (part.strip() for part in text.partition("="))
+        if name in settings:
+            raise click.BadParameter(f"{name} is set twice. Write a grid as {name}=A,B.")
+        settings[name] = []
+        try:
+            for value in values.split(","):
+                first, dots, last = value.partition("..")
+                settings[name] += range(int(first), int(last) + 1) if dots else [float(value)]
+        except ValueError:
+            raise click.BadParameter(
+                f"{text!r} is not NAME=VALUE[,VALUE...], such as lambda=10,100 or iterations=0..50."
+            ) from None
+    return settings
+
+
+def genotypes(*, required: bool = True) -> Callable[[F], F]:
+    text = "A store, or a PLINK fileset. Repeat it, or write chr{chrom}, for one per chromosome."
+    return option("--genotypes", "G", text, multiple=True, required=required)
+
+
+def traits(*, required: bool) -> Callable[[F], F]:
+    return together(
+        option(
+            "--pheno",
+            "FILE",
+            "Traits. If the IDs are not in IID, write FILE:id=COLUMN.",
+            required=required,
+        ),
+        option("--trait", "NAME", "A column of --pheno. Repeatable.", multiple=True),
+        option("--covar", "FILE", "Covariates."),
+        option(
+            "--covar-name", "NAME", "Use only this column of --covar. Repeatable.", multiple=True
+        ),
+        option(
+            "--categorical",
+            "NAME",
+            "A covariate whose numbers are categories. Repeatable.",
+            multiple=True,
+        ),
+        click.option(
+            "--adjust",
+            type=click.Choice(["both", "trait"]),
+            help="Take the covariates out of genotypes and trait (default), or the trait alone.",
+        ),
+    )
+
+
+samples: Any = together(
+    option("--keep", "SET", "Samples to use: a file of IDs, or FILE:COLUMN=A,B."),
+    option("--remove", "SET", "Samples to leave out."),
+)
+extract: Any = option("--extract", "FILE", "Variants to use, one ID a line.")
+filters: Any = together(
+    option("--maf", "X", "Least minor allele frequency. [default: 0.01]", type=float),
+    option("--max-missing", "X", "Most missing calls, as a share. [default: 0.1]", type=float),
+)
+min_overlap: Any = option(
+    "--min-overlap",
+    "X",
+    "Least share of a table's weight that must match. [default: 0.5]",
+    type=float,
+)
+layout: Any = together(
+    option("--blocks", "HOW", "LD blocks: auto (default), dense, chromosome or a BED file."),
+    option(
+        "--windows",
+        "SIZE,CORE",
+        "Overlapping windows of variants, in place of blocks.",
+        callback=_windows,
+    ),
+)
+build: Any = option("--build", "NAME", "The genome build, to be recorded.")
+seed: Any = option("--seed", "N", "For splits and samplers. [default: 1]", type=int)
+threads: Any = option("--threads", "N", "[default: the cores allotted]", type=int)
+execution: Any = together(
+    threads,
+    option("--cluster", "ADDRESS", "A Dask scheduler to run the tasks on."),
+    option("--work", "DIR", "Where to put temporary files. [default: beside the output]"),
+)

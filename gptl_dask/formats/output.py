@@ -1,0 +1,116 @@
+"""Writing results so that they appear whole or not at all, and never over someone else's file."""
+
+import gzip
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gptl_dask.errors import GptlError
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """A private folder inside `folder`, removed afterwards with any empty folders made for it.
+
+    Entering it proves that the output is writable, so commands do that before their long work.
+    """
+    made = [parent for parent in (folder, *folder.parents) if not parent.exists()]
+    stage = None
+    try:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            stage = Path(tempfile.mkdtemp(prefix=".gptl-", dir=folder)).resolve()
+        except OSError as error:
+            raise GptlError(
+                f"Cannot write in {folder}: {error.strerror}. Choose a folder that you can write to."
+            ) from None
+        yield stage
+    finally:
+        if stage:
+            shutil.rmtree(stage, ignore_errors=True)
+        for parent in made:
+            with suppress(OSError):
+                parent.rmdir()
+
+
+def foreign(path: Path, kind: str) -> GptlError:
+    return GptlError(
+        f"{path} exists and is not {kind} from gptl, so it stays as it is. "
+        "Remove it, or choose another --out."
+    )
+
+
+def _open(path: Path, mode: str) -> Any:
+    if path.suffix == ".gz":
+        return gzip.GzipFile(path, mode, compresslevel=1, mtime=0)
+    return path.open(mode)
+
+
+def _header(columns: Iterable[str]) -> bytes:
+    return ("\t".join(_quoted(pa.array(list(columns))).to_pylist()) + "\n").encode()
+
+
+@contextmanager
+def new_table(path: Path, columns: Sequence[str]) -> Iterator[Path]:
+    """Where to write a table that then moves to `path`. It replaces only one with this header."""
+    if path.exists():
+        header, found = _header(columns), b""
+        with suppress(OSError, EOFError), _open(path, "rb") as file:
+            found = file.read(len(header))
+        if found != header:
+            raise foreign(path, "a table with these columns")
+    with staging(path.parent) as stage:
+        yield stage / path.name
+        (stage / path.name).replace(path)
+
+
+def _quoted(text: Any) -> Any:
+    awkward = pc.match_substring_regex(text, '[\t\n\r"]')
+    if not pc.any(awkward).as_py():
+        return text
+    quote, nothing = pa.scalar('"', text.type), pa.scalar("", text.type)
+    escaped = pc.replace_substring(text, '"', '""')
+    return pc.if_else(awkward, pc.binary_join_element_wise(quote, escaped, quote, nothing), text)
+
+
+def write_table(path: Path, frame: pd.DataFrame, *, blank: str = "NA", preamble: str = "") -> None:
+    """Tab-separated, with numbers in the shortest form that reads back exactly."""
+    tab, newline, nothing = (pa.scalar(text, pa.large_string()) for text in ("\t", "\n", ""))
+    with _open(path, "wb") as file:
+        file.write(preamble.encode() + _header(frame.columns))
+        for top in range(0, len(frame), 100_000):
+            columns = [
+                pa.array(column, from_pandas=True)
+                for _, column in frame.iloc[top : top + 100_000].items()
+            ]
+            texts = [pc.cast(column, pa.large_string()).fill_null(blank) for column in columns]
+            texts = [
+                _quoted(text) if pa.types.is_large_string(column.type) else text
+                for text, column in zip(texts, columns, strict=True)
+            ]
+            lines = pc.binary_join_element_wise(*texts, tab)
+            lines = pa.chunked_array(pc.binary_join_element_wise(lines, nothing, newline))
+            whole = pa.LargeListArray.from_arrays([0, len(lines)], lines.combine_chunks())
+            file.write(pc.binary_join(whole, nothing)[0].as_buffer())
+
+
+def safe_names(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """Names that are safe as files and as columns, and distinct even where case is ignored."""
+    used, safe = {name.lower() for name in taken}, []
+    for name in names:
+        stem = re.sub(r"[^\w.-]+", "_", name).strip("._-")[:80] or "unnamed"
+        candidate, number = stem, 1
+        while candidate.lower() in used:
+            number += 1
+            candidate = f"{stem}_{number}"
+        used.add(candidate.lower())
+        safe.append(candidate)
+    return safe

@@ -1,0 +1,141 @@
+"""Traits and covariates, with a value for each genotyped sample."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gptl_dask.errors import GptlError, examples
+from gptl_dask.formats.samples import SampleTable, TableSource, read_samples
+from gptl_dask.formats.text import Table
+from gptl_dask.types import Bools, Floats, Ints
+
+log = logging.getLogger(__name__)
+
+_MOST_LEVELS = 1000
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """A row per sample. Categories are numbered in the order of their names. NaN is missing."""
+
+    names: tuple[str, ...]
+    values: Floats
+    categorical: tuple[bool, ...]
+
+    @property
+    def complete(self) -> Bools:
+        return np.asarray(~np.isnan(self.values).any(axis=1))
+
+    def matrix(self, samples: Ints) -> Floats:
+        """For these samples, with a column for each category that occurs among them."""
+        columns = [np.empty((len(samples), 0))]
+        for column, categorical in zip(self.values[samples].T, self.categorical, strict=True):
+            columns.append(
+                column[:, None] == np.unique(column)[1:] if categorical else column[:, None]
+            )
+        return np.hstack(columns)
+
+
+def _joined(source: SampleTable, samples: pd.DataFrame) -> tuple[Table, Bools]:
+    rows = source.join(samples)
+    return source.table.rows(rows[rows >= 0]), rows >= 0
+
+
+def _spread(values: Floats, present: Bools) -> Floats:
+    spread = np.full(len(present), np.nan)
+    spread[present] = values
+    return spread
+
+
+def _quantity(table: Table, column: str, missing: list[str] | None) -> Floats:
+    """Numbers, where −9 is PLINK's missing value unless it could be a measurement."""
+    if missing is not None:
+        coded = table.cells[column].isin(missing).to_numpy()
+        values = _spread(table.rows(~coded).numbers(column), ~coded)
+        codes = pd.to_numeric(pd.Series(missing), errors="coerce")
+        return np.where(np.isin(values, codes), np.nan, values)
+    values = table.numbers(column)
+    nine = values == -9
+    if (values[~nine] <= -7).any():
+        table.refuse(
+            column,
+            nine,
+            "could be a measurement or PLINK's code for missing. Write FILE:missing=-9 if it is "
+            "the code, or FILE:missing=NA if it is a measurement.",
+        )
+    return np.where(nine, np.nan, values)
+
+
+def read_traits(
+    source: TableSource, names: Sequence[str], samples: pd.DataFrame
+) -> dict[str, Floats]:
+    """The named traits, or the table's only one."""
+    found = read_samples(source, "the trait table")
+    table, present = _joined(found, samples)
+    columns = [table.require(name) for name in names] or found.value_columns
+    if len(columns) != 1 and not names:
+        raise GptlError(
+            f"{table.name} has {len(columns)} columns besides the IDs ({examples(columns, 8)}). "
+            "Choose with --trait."
+        )
+    traits = {}
+    for column in columns:
+        values = _quantity(table, column, found.missing)
+        levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        if levels.tolist() == [0, 1, 2] and found.missing is None:
+            table.refuse(
+                column,
+                values == 0,
+                "could be a value or, beside 1 and 2, PLINK's code for a missing case status. "
+                "Write FILE:missing=0 if it is the code, or FILE:missing=NA if it is a value.",
+            )
+        if levels.tolist() in ([0, 1], [1, 2]):
+            log.info("%s: %s cases and %s controls, fitted linearly", column, *counts[::-1])
+        traits[column] = _spread(values, present)
+    return traits
+
+
+def read_covariates(
+    source: TableSource | None,
+    names: Sequence[str],
+    categorical: Sequence[str],
+    samples: pd.DataFrame,
+    traits: Sequence[str],
+) -> Covariates:
+    """The named columns, or all but the traits. A column of words is categorical."""
+    if source is None:
+        if names or categorical:
+            raise GptlError(
+                "--covar-name and --categorical name columns of --covar, which is not given."
+            )
+        return Covariates((), np.empty((len(samples), 0)), ())
+    found = read_samples(source, "the covariate table")
+    table, present = _joined(found, samples)
+    factors = [table.require(name) for name in categorical]
+    # Without a header, columns have only numbers for names, and equal numbers mean nothing.
+    others = [name for name in found.value_columns if name not in traits or not table.has_header]
+    columns = list(dict.fromkeys([table.require(name) for name in names or others] + factors))
+    if not columns:
+        raise GptlError(f"{table.name} has no covariate columns.")
+    values, kinds = [], []
+    for column in columns:
+        cells = table.cells[column]
+        blank = table.blank(column) | cells.isin(found.missing or ["-9"]).to_numpy()
+        kinds.append(column in factors or not table.numeric(column)[~blank].any())
+        if kinds[-1]:
+            codes, levels = pd.factorize(cells.where(~blank), sort=True)
+            if len(levels) > min(_MOST_LEVELS, max(len(cells) // 2, 2)):
+                raise GptlError(
+                    f"{table.name}: column {column} has {len(levels):,} categories "
+                    f"({examples(levels)}), too many for a covariate. Choose with --covar-name."
+                )
+            values.append(_spread(np.where(blank, np.nan, codes), present))
+        else:
+            problem = f"is not a number. Correct it, or give --categorical {column}."
+            table.refuse(column, ~blank & ~table.numeric(column), problem)
+            values.append(_spread(_quantity(table, column, found.missing), present))
+    log.info("Covariates: %s", ", ".join(columns))
+    return Covariates(tuple(columns), np.column_stack(values), tuple(kinds))

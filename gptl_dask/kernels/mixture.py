@@ -1,0 +1,235 @@
+"""Gibbs sweeps for a mixture of normals, with eight chains side by side in the vector lanes.
+
+The effects are d = b − b0, with d[j] ~ Σₖ πₖ N(m[j,k], vₖ). The component is drawn with d[j]
+integrated out, and the running sums take conditional expectations instead of draws. Given
+c = r[j] − Σᵢ≠ⱼ X'X[j,i]·d[i], x = X'X[j,j], sₖ = vₖ/(σ² + x·vₖ) and tₖ = c − x·m[j,k]:
+
+    P(k) ∝ πₖ·√(σ²/(σ² + x·vₖ))·exp((m[j,k]·(c + tₖ) + sₖ·tₖ²)/2σ²)
+    d[j] | k ~ N(m[j,k] + sₖ·tₖ, σ²·sₖ)
+
+Arrays here end in an axis of lanes.
+"""
+
+import numpy as np
+
+from gptl_dask.kernels.jit import helper, kernel
+from gptl_dask.kernels.ld import LANES, PANEL, Ld, diagonal
+from gptl_dask.kernels.simd import Vector, fma, load, splat, sqrt, store, truncate, view, where
+from gptl_dask.types import Floats, Singles
+
+# The fields of a chain's state, [field, variant, lane]. The component probabilities come last.
+EFFECT, CENTRE, EARLY, LATE, SQUARE, PROBABILITY = range(6)
+# The rows of a summary, [row, component, lane]. STRETCH has two, and Σⱼ P(k)·P(l) comes last.
+COUNT, SPREAD, FIT, EXPECTED, STRETCH, OVERLAP = 0, 1, 2, 3, 4, 6
+
+
+@helper
+def _get(array: Singles, row: int) -> Vector:
+    return load(array, LANES * row, 32)
+
+
+@helper
+def _put(array: Singles, row: int, value: Vector) -> None:
+    store(array, LANES * row, value)
+
+
+@helper
+def _bump(array: Singles, row: int, value: Vector) -> None:
+    _put(array, row, _get(array, row) + value)
+
+
+@helper
+def _exp(x: Vector) -> Vector:
+    """For x ≤ 0, to a relative error of 2e-6. It stops at 2⁻⁶⁰, clear of slow subnormal numbers."""
+    power = x * 1.4426950408889634
+    power = where(power < -60.0, splat(x, -60.0), power)
+    whole = (power + 12582912.0) - 12582912.0  # Rounds to the nearest integer.
+    f = (power - whole) * 0.6931471805599453
+    square = f * f
+    series = fma(square, fma(square, fma(1 / 120, f, 1 / 24), fma(1 / 6, f, 0.5)), f + 1.0)
+    return series * view((truncate(whole, np.int32) + 127) << 23, np.float32)
+
+
+@helper
+def _panel_products(ld: Ld, top: int, vectors: Singles, out: Singles) -> None:
+    """Rows `top` to `top` + 7 of the matrix, times `vectors`."""
+    rows, top_ = ld.matrix, np.uint64(top)
+    a = b = c = d = e = f = g = h = splat(_get(vectors, 0), 0)
+    for i in range(np.uint64(rows.shape[1] if ld.implicit else ld.size)):
+        vector = _get(vectors, np.int64(i))
+        a = fma(rows[top_, i], vector, a)
+        b = fma(rows[top_ + np.uint64(1), i], vector, b)
+        c = fma(rows[top_ + np.uint64(2), i], vector, c)
+        d = fma(rows[top_ + np.uint64(3), i], vector, d)
+        e = fma(rows[top_ + np.uint64(4), i], vector, e)
+        f = fma(rows[top_ + np.uint64(5), i], vector, f)
+        g = fma(rows[top_ + np.uint64(6), i], vector, g)
+        h = fma(rows[top_ + np.uint64(7), i], vector, h)
+    results = (a, b, c, d, e, f, g, h)
+    for row in range(PANEL):
+        _put(out, row, results[row])
+
+
+@helper
+def _panel_move(ld: Ld, top: int, changes: Singles, at: int, image: Singles) -> None:
+    """Add a panel's changes to Xd."""
+    moves = (
+        _get(changes, at), _get(changes, at + 1), _get(changes, at + 2), _get(changes, at + 3),
+        _get(changes, at + 4), _get(changes, at + 5), _get(changes, at + 6), _get(changes, at + 7),
+    )  # fmt: skip
+    for i in range(ld.matrix.shape[1]):
+        running = _get(image, i)
+        for row in range(PANEL):
+            running = fma(ld.matrix[np.uint64(top + row), np.uint64(i)], moves[row], running)
+        _put(image, i, running)
+
+
+@kernel
+def stretch_terms(
+    ld: Ld, residual: Singles, state: Singles, image: Singles, spread_image: Singles
+) -> Floats:
+    """e'X'Xe and e'(r − X'Xd), for the deviations e of the effects from their components' means.
+
+    Where X'X is implicit, Xe is left in `spread_image`.
+    """
+    effects, rows = state[EFFECT], state.shape[1]
+    spread, products = np.empty_like(effects), np.empty((PANEL, LANES), np.float32)
+    for j in range(rows):
+        _put(spread, j, _get(state, j) - _get(state, CENTRE * rows + j))
+    terms = np.zeros((2, LANES))
+    for i in range(len(spread_image)):
+        _put(spread_image, i, splat(_get(spread, 0), 0))
+    for top in range(0, ld.size, PANEL):
+        if ld.implicit:
+            _panel_move(ld, top, spread, top, spread_image)
+        else:
+            _panel_products(ld, top, spread, products)
+        for j in range(top, min(top + PANEL, ld.size)):
+            for lane in range(LANES):
+                terms[1, lane] += spread[j, lane] * residual[j]
+                if not ld.implicit:
+                    terms[0, lane] += spread[j, lane] * products[j - top, lane]
+                    terms[1, lane] -= effects[j, lane] * products[j - top, lane]
+    for i in range(len(spread_image)):
+        for lane in range(LANES):
+            terms[0, lane] += spread_image[i, lane] * spread_image[i, lane]
+            terms[1, lane] -= spread_image[i, lane] * image[i, lane]
+    return terms
+
+
+@helper
+def _conditional(
+    pull: Vector, x: float, j: int, centres: Singles, globals_: Singles, terms: Singles
+) -> None:
+    """Fill `terms` with each component's probability, mean and variance."""
+    count = centres.shape[1]
+    noise = _get(globals_, 0)
+    half_precision, best = 0.5 / noise, splat(pull, -3e38)
+    for k in range(count):
+        centre, variance = centres[j, k], _get(globals_, 1 + k)
+        inverse = 1.0 / fma(x, variance, noise)
+        shrink, rest = variance * inverse, pull - x * centre
+        exponent = fma(centre, pull + rest, shrink * rest * rest) * half_precision
+        best = where(best < exponent, exponent, best)
+        _put(terms, 4 * k, exponent)
+        _put(terms, 4 * k + 1, fma(shrink, rest, centre))
+        _put(terms, 4 * k + 2, noise * shrink)
+        _put(terms, 4 * k + 3, _get(globals_, 1 + count + k) * sqrt(noise * inverse))
+    weights = splat(pull, 0)
+    for k in range(count):
+        weight = _get(terms, 4 * k + 3) * _exp(_get(terms, 4 * k) - best)
+        _put(terms, 4 * k, weight)
+        weights += weight
+    for k in range(count):
+        _put(terms, 4 * k, _get(terms, 4 * k) / weights)
+
+
+@helper
+def _record(state: Singles, j: int, field: int, terms: Singles, count: int) -> None:
+    rows = state.shape[1]
+    for k in range(count):
+        chance, mean = _get(terms, 4 * k), _get(terms, 4 * k + 1)
+        _bump(state, field * rows + j, chance * mean)
+        _bump(state, SQUARE * rows + j, chance * fma(mean, mean, _get(terms, 4 * k + 2)))
+        _bump(state, (PROBABILITY + k) * rows + j, chance)
+
+
+@helper
+def _summarise(
+    sums: Singles, terms: Singles, count: int, chosen: Vector, deviation: Vector
+) -> None:
+    zero = splat(chosen, 0)
+    for k in range(count):
+        distance = chosen - np.float32(k)
+        member = where(distance * distance < 0.5, zero + 1.0, zero)
+        _bump(sums, COUNT * count + k, member)
+        _bump(sums, SPREAD * count + k, member * deviation * deviation)
+        _bump(sums, EXPECTED * count + k, _get(terms, 4 * k))
+        for other in range(count):
+            _bump(sums, (OVERLAP + other) * count + k, _get(terms, 4 * k) * _get(terms, 4 * other))
+
+
+@kernel
+def sweep_mixture(
+    ld: Ld,
+    residual: Singles,
+    centres: Singles,
+    globals_: Singles,
+    state: Singles,
+    image: Singles,
+    core: tuple[int, int],
+    sweeps: int,
+    field: int,
+    independent: bool,
+    rng: np.random.Generator,
+) -> Floats:
+    """Advance the chains, and summarise the core's variants.
+
+    `globals_` is σ², then each vₖ, then each πₖ. `image` is Xd, and is used only where X'X is
+    implicit. Means are summed into `field`, or nowhere if that is −1. Lanes that are not
+    `independent` share their random numbers, which is cheaper, and suits lanes that differ in
+    their globals. The summary describes the last sweep, but FIT is the change in RSS over all.
+    """
+    count, rows = centres.shape[1], state.shape[1]
+    products, changes = np.empty((PANEL, LANES), np.float32), np.empty((PANEL, LANES), np.float32)
+    terms = np.empty((4 * count, LANES), np.float32)
+    normals, uniforms = np.zeros((PANEL, LANES), np.float32), np.zeros((PANEL, LANES), np.float32)
+    sums = np.zeros((OVERLAP + count, count, LANES), np.float32)
+    vectors = image if ld.implicit else state[EFFECT]
+    zero = splat(_get(normals, 0), 0)
+    for sweep in range(sweeps):
+        for top in range(0, ld.size, PANEL):
+            for a in range(PANEL):
+                for lane in range(LANES if independent else 1):
+                    normals[a, lane] = rng.standard_normal()
+                    uniforms[a, lane] = rng.random() if count > 1 else 0.0
+                _put(changes, a, zero)
+            _panel_products(ld, top, vectors, products)
+            for a in range(min(PANEL, ld.size - top)):
+                j, product = top + a, _get(products, a)
+                for before in range(a):
+                    product = fma(ld.panels[j, before], _get(changes, before), product)
+                x, old, gradient = diagonal(ld, j), _get(state, j), residual[j] - product
+                _conditional(fma(x, old, gradient), x, j, centres, globals_, terms)
+                uniform = _get(uniforms, a) if independent else splat(zero, uniforms[a, 0])
+                normal = _get(normals, a) if independent else splat(zero, normals[a, 0])
+                chosen, centre = zero, splat(zero, centres[j, 0])
+                new, below = fma(sqrt(_get(terms, 2)), normal, _get(terms, 1)), _get(terms, 0)
+                for k in range(1, count):
+                    later = below < uniform
+                    draw = fma(sqrt(_get(terms, 4 * k + 2)), normal, _get(terms, 4 * k + 1))
+                    new, chosen = where(later, draw, new), where(later, splat(zero, k), chosen)
+                    centre = where(later, splat(zero, centres[j, k]), centre)
+                    below += _get(terms, 4 * k)
+                change = new - old
+                _put(changes, a, change)
+                _put(state, j, new)
+                _put(state, CENTRE * rows + j, centre)
+                _bump(sums, FIT * count, change * (x * change - 2.0 * gradient))
+                if field >= 0:
+                    _record(state, j, field, terms, count)
+                if sweep == sweeps - 1 and core[0] <= j < core[1]:
+                    _summarise(sums, terms, count, chosen, new - centre)
+            if ld.implicit:
+                _panel_move(ld, top, changes, 0, image)
+    return sums.astype(np.float64)

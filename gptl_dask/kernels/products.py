@@ -1,0 +1,120 @@
+"""Packed calls times a dense matrix, without decoding: X'V and XW alike.
+
+Two calls take 16 values, so one look-up in a table of 16 sums replaces two multiply-adds. Dense
+matrices come in groups of columns that fill 64 bytes: `[group, row, lane]`.
+"""
+
+import numpy as np
+
+from gptl_dask.kernels.jit import helper, kernel
+from gptl_dask.kernels.simd import Vector, load, splat, store
+from gptl_dask.kernels.tiles import TILE
+from gptl_dask.types import Array, Ints, Words
+
+_ROWS_AT_ONCE = 1024
+
+
+def to_lanes(matrix: Array) -> Array:
+    """`[row, column]` as `[group, row, lane]`, padded with zeros."""
+    lanes = 64 // matrix.itemsize
+    rows, columns = matrix.shape
+    grouped = np.zeros((-(-columns // lanes), rows, lanes), matrix.dtype)
+    for group, start in enumerate(range(0, columns, lanes)):
+        grouped[group, :, : columns - start] = matrix[:, start : start + lanes]
+    return grouped
+
+
+def from_lanes(grouped: Array, columns: int) -> Array:
+    """The inverse of `to_lanes`, over the last three axes."""
+    *outer, groups, rows, lanes = grouped.shape
+    return np.swapaxes(grouped, -3, -2).reshape(*outer, rows, groups * lanes)[..., :columns]
+
+
+@helper
+def _by_code(weights: Array, fill: Array, at: int) -> tuple[Vector, Vector, Vector, Vector]:
+    weight = load(weights, at, 64)
+    zero = splat(weight, 0)
+    return weight, load(fill, at, 64) if fill.size else zero, zero, zero - weight
+
+
+@helper
+def _look_up(table: Array, word: np.uint64, nibble: int) -> Vector:
+    code = np.int64(word >> np.uint64(4 * nibble)) & 15
+    return load(table, (16 * nibble + code) * (64 // table.itemsize), 64)
+
+
+@helper
+def _accumulate(
+    words: Words,
+    steps: tuple[int, int],
+    span: tuple[int, int],
+    weights: Array,
+    fill: Array,
+    weight_steps: tuple[int, int],
+    table: Array,
+    out: Array,
+) -> None:
+    """out[row] += Σ z·weight over the words in `span`.
+
+    `steps` leads from one word, and from one row, to the next in `words`. `weight_steps` leads
+    from one word, and from one field, to the next in `weights`.
+    """
+    groups, rows, lanes = out.shape[0], out.shape[1], 64 // out.itemsize
+    for top in range(0, rows, _ROWS_AT_ONCE):
+        for w in range(*span):
+            for group in range(groups):
+                for nibble in range(16):
+                    at = (
+                        group * weights.shape[1]
+                        + w * weight_steps[0]
+                        + 2 * nibble * weight_steps[1]
+                    )
+                    first = _by_code(weights, fill, at * lanes)
+                    second = _by_code(weights, fill, (at + weight_steps[1]) * lanes)
+                    for code in range(16):
+                        entry = first[code & 3] + second[code >> 2]
+                        store(table, (16 * nibble + code) * lanes, entry)
+                for row in range(top, min(top + _ROWS_AT_ONCE, rows)):
+                    word = words[np.uint64(w * steps[0] + row * steps[1])]
+                    at = (group * rows + row) * lanes
+                    even, odd = _look_up(table, word, 0), _look_up(table, word, 1)
+                    for nibble in range(2, 16, 2):
+                        even += _look_up(table, word, nibble)
+                        odd += _look_up(table, word, nibble + 1)
+                    store(out, at, load(out, at, 64) + (even + odd))
+
+
+@kernel
+def sum_over_samples(
+    by_variant: Words, bounds: Ints, starts: Ints, missing: Array, values: Array
+) -> tuple[Array, Array]:
+    """Z'V and M'V, where M marks the missing calls: each `[part, group, variant, lane]`."""
+    groups, slots, lanes = values.shape
+    called = np.zeros((len(bounds) - 1, groups, TILE, lanes))
+    uncalled = np.zeros_like(called)
+    table, no_fill = np.empty(256 * lanes), np.empty((0, 0, 0))
+    for part in range(len(called)):
+        span = (bounds[part] // 32, bounds[part + 1] // 32)
+        words = by_variant.reshape(-1)
+        _accumulate(words, (TILE, 1), span, values, no_fill, (32, 1), table, called[part])
+        for group in range(groups):
+            for v in range(TILE):
+                at = ((part * groups + group) * TILE + v) * lanes
+                running = load(uncalled, at, 64)
+                for entry in range(starts[part * TILE + v], starts[part * TILE + v + 1]):
+                    running += load(values, (group * slots + missing[entry]) * lanes, 64)
+                store(uncalled, at, running)
+    return called, uncalled
+
+
+@kernel
+def sum_over_variants(
+    by_sample: Words, order: Ints, weights: Array, fill: Array, out: Array
+) -> None:
+    """out[i] += Σ z·weight for sample `order[i]`, where a missing call adds `fill` instead."""
+    words = np.empty((8, len(order)), np.uint64)
+    for i, sample in enumerate(order):
+        for w in range(8):
+            words[w, i] = by_sample[sample, w]
+    table = np.empty(256 * out.shape[2], out.dtype)
+    _accumulate(words.reshape(-1), (len(order), 1), (0, 8), weights, fill, (1, 8), table, out)

@@ -1,0 +1,38 @@
+"""TL-BMM: a mixture with a component centred on each prior, and one centred on zero."""
+
+from gptl_dask.methods.base import Method, Options, Parameter, Problem, Setting, Solver, whole
+from gptl_dask.methods.sampler import samplers
+
+R2_GRID = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+
+
+class Bmm(Method):
+    name = "bmm"
+    takes_rounds = True
+    parameters = {  # noqa: RUF012
+        "r2": Parameter("between 0 and 1", lambda x: 0 < x < 1),
+        "iterations": whole(20, grid=False),
+        "burn_in": whole(0, grid=False),
+    }
+
+    def is_fixed(self, options: Options, segments: int) -> bool:
+        return len(options["r2"]) == 1 if "r2" in options else segments == 1
+
+    def grid(self, problem: Problem, options: Options) -> list[Setting]:
+        # Learning the variances takes the residual sum of squares, which blocks do not give.
+        if "r2" not in options and len(problem.target.segments) == 1:
+            return [{}]
+        return [{"r2": r2} for r2 in options.get("r2", R2_GRID)]
+
+    def beyond(
+        self, problem: Problem, options: Options, tried: list[Setting], best: Setting
+    ) -> list[Setting]:
+        if "r2" in options or "r2" not in best:
+            return []
+        r2, values = best["r2"], [setting["r2"] for setting in tried]
+        if r2 == max(values):
+            return [{"r2": 1 - (1 - r2) * share} for share in (0.8, 0.6, 0.4)]
+        return [{"r2": r2 * share} for share in (0.5, 0.25, 0.1) if r2 == min(values)]
+
+    def solvers(self, problem: Problem, options: Options, settings: list[Setting]) -> list[Solver]:
+        return samplers(problem, options, settings, problem.priors.shape[1])

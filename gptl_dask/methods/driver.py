@@ -1,0 +1,235 @@
+"""The round driver: maps solvers over segments, reduces their summaries in order, and repeats."""
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+from uuid import uuid4
+
+import numpy as np
+
+from gptl_dask.execution.executor import Executor
+from gptl_dask.methods.base import Piece, Problem, Random, Solver
+from gptl_dask.stores import scratch
+from gptl_dask.stores.statistics import LdSource
+from gptl_dask.types import Array, Bools, Floats, Singles
+from gptl_dask.variants.segments import Segments
+
+Sink: TypeAlias = Callable[[Mapping[int, Singles]], Mapping[int, Any]]
+"""Runs in a task. It gets each solver's results for the cores of a run, by the solver's number."""
+
+
+@dataclass(frozen=True)
+class Job:
+    problem: Problem
+    solvers: Sequence[Solver]
+    sink: Callable[[slice], Sink]  # The sink for a range of variants.
+    gather: Callable[[int, slice, Any], object]  # Gets what the sinks return, in genome order.
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What a task needs of a problem. Vectors start at the run's first variant."""
+
+    segments: Segments
+    indices: range
+    sources: tuple[LdSource, ...]
+    xy: tuple[Floats, ...]
+    present: tuple[Bools | None, ...]
+    priors: Floats
+    residual: Floats
+    key: tuple[int, ...]
+
+    @property
+    def cores(self) -> slice:
+        return slice(
+            int(self.segments.cuts[self.indices[0]]), int(self.segments.cuts[self.indices.stop])
+        )
+
+    def pieces(self) -> Iterator[tuple[int, Piece]]:
+        segments, origin = self.segments, self.segments.start[self.indices[0]]
+        xy = [values.astype(np.float32) for values in self.xy]
+        priors, residual = self.priors.astype(np.float32), self.residual.astype(np.float32)
+        matrices = (source.load(segments, self.indices) for source in self.sources)
+        for index, *ld in zip(self.indices, *matrices, strict=True):
+            at = slice(segments.start[index] - origin, segments.stop[index] - origin)
+            present = tuple(None if mask is None else mask[at] for mask in self.present)
+            own = tuple(values[at] for values in xy)
+            yield (
+                index,
+                Piece(segments.core(index), tuple(ld), own, present, priors[at], residual[at]),
+            )
+
+
+def _run_of(problem: Problem, indices: range) -> _Run:
+    segments = problem.target.segments
+    at = slice(segments.start[indices[0]], segments.stop[indices[-1]])
+    return _Run(
+        segments,
+        indices,
+        tuple(each.statistics.ld for each in problem.populations),
+        tuple(each.statistics.xy[at, 0] for each in problem.populations),
+        tuple(None if each.present is None else each.present[at] for each in problem.populations),
+        problem.priors[at],
+        problem.residual[at],
+        problem.key,
+    )
+
+
+def _stream(key: tuple[int, ...], solver: Solver, segment: int, turn: int) -> Random:
+    """Segment −1 is the genome as a whole. The generator is made only if it is wanted."""
+    generator: list[np.random.Generator] = []
+
+    def random() -> np.random.Generator:
+        if not generator:
+            candidate = zlib.crc32(type(solver).__name__.encode())
+            generator.append(np.random.default_rng([*key, candidate, segment + 1, turn]))
+        return generator[0]
+
+    return random
+
+
+def _add(total: Floats | None, summary: Floats | None) -> Floats | None:
+    return summary if total is None or summary is None else total + summary
+
+
+def _cores(results: Sequence[Array], cores: Sequence[slice]) -> Singles:
+    return np.concatenate([r[..., core] for r, core in zip(results, cores, strict=True)], axis=-1)
+
+
+def _all_rounds(
+    run: _Run, number: int, solver: Solver, sink: Sink
+) -> tuple[Any, Mapping[int, Any]]:
+    """A problem that is one run needs no scheduler between rounds, so they can be many and short."""
+    indices, pieces = zip(*run.pieces(), strict=True)
+    streams = [_stream(run.key, solver, index, 0) for index in (*indices, -1)]
+    states: list[Any] = [None] * len(pieces)
+    shared = solver.start()
+    for turn in range(solver.rounds):
+        total = None
+        for k, piece in enumerate(pieces):
+            states[k], summary = solver.step(piece, states[k], shared, turn, streams[k])
+            total = _add(total, summary)
+        if total is not None:
+            shared = solver.reduce(total, shared, turn, streams[-1])
+    return shared, sink({number: _cores(states, [piece.core for piece in pieces])})
+
+
+@dataclass(frozen=True)
+class _Turn:
+    solver: Solver
+    shared: Any
+    turn: int
+    stem: Path
+
+    def file(self, run: _Run, turn: int) -> Path:
+        """Rounds alternate between two files, so that a repeated task finds its input intact."""
+        return self.stem.with_suffix(f".{run.indices[0]}.{turn % 2}")
+
+
+def _one_round(
+    run: _Run, turns: Mapping[int, _Turn], sink: Sink | None
+) -> tuple[dict[int, Floats | None], Mapping[int, Any]]:
+    states: dict[int, list[Any]] = {}
+    for number, each in turns.items():
+        states[number] = [None] * len(run.indices)
+        if each.turn:
+            flat, ends = scratch.load(each.file(run, each.turn - 1))
+            states[number] = np.split(flat, ends[:-1])
+    totals: dict[int, Floats | None] = dict.fromkeys(turns)
+    cores = []
+    for k, (index, piece) in enumerate(run.pieces()):
+        cores.append(piece.core)
+        for number, each in turns.items():
+            random = _stream(run.key, each.solver, index, each.turn)
+            step = each.solver.step(piece, states[number][k], each.shared, each.turn, random)
+            states[number][k], totals[number] = step[0], _add(totals[number], step[1])
+    if sink:
+        return totals, sink({number: _cores(states.pop(number), cores) for number in turns})
+    for number, each in turns.items():
+        ends = np.cumsum([len(state) for state in states[number]])
+        scratch.save(each.file(run, each.turn), np.concatenate(states[number]), ends)
+    return totals, {}
+
+
+def _solve_within_tasks(executor: Executor, jobs: Sequence[Job], label: str) -> list[list[Any]]:
+    shared: list[list[Any]] = [[None] * len(job.solvers) for job in jobs]
+    tasks, owners = [], []
+    # Long chains go first, so that short tasks fill the gaps.
+    order = [(j, number) for j, job in enumerate(jobs) for number in range(len(job.solvers))]
+    for j, number in sorted(order, key=lambda pair: -jobs[pair[0]].solvers[pair[1]].rounds):
+        job = jobs[j]
+        run = _run_of(job.problem, range(len(job.problem.target.segments)))
+        tasks.append(partial(_all_rounds, run, number, job.solvers[number], job.sink(run.cores)))
+        owners.append((j, number, run.cores))
+    for (j, number, cores), (final, sunk) in zip(owners, executor.map(label, tasks), strict=True):
+        shared[j][number] = final
+        jobs[j].gather(number, cores, sunk[number])
+    return shared
+
+
+def _solve_by_rounds(executor: Executor, job: Job, label: str) -> list[Any]:
+    """All solvers end in the same round, and so share its reading of X'X and of the genotypes."""
+    runs = [_run_of(job.problem, indices) for indices in job.problem.target.segments.runs()]
+    shared = [solver.start() for solver in job.solvers]
+    rounds, stem = max(solver.rounds for solver in job.solvers), uuid4().hex
+    for left in range(rounds, 0, -1):
+        turns = {
+            number: _Turn(
+                solver, shared[number], solver.rounds - left, executor.folder / f"{stem}-{number}"
+            )
+            for number, solver in enumerate(job.solvers)
+            if solver.rounds >= left
+        }
+        tasks = [
+            partial(_one_round, run, turns, job.sink(run.cores) if left == 1 else None)
+            for run in runs
+        ]
+        totals: dict[int, Floats | None] = dict.fromkeys(turns)
+        step = f"{label}, round {rounds - left + 1} of {rounds}" if rounds > 1 else label
+        executor.each(step, tasks, partial(_take, job, iter(runs), totals))
+        for number, total in totals.items():
+            if total is not None:
+                solver, turn = job.solvers[number], turns[number].turn
+                random = _stream(job.problem.key, solver, -1, turn)
+                shared[number] = solver.reduce(total, shared[number], turn, random)
+    for path in executor.folder.glob(f"{stem}-*"):
+        path.unlink()
+    return shared
+
+
+def _take(
+    job: Job,
+    runs: Iterator[_Run],
+    totals: dict[int, Floats | None],
+    result: tuple[dict[int, Floats | None], Mapping[int, Any]],
+) -> None:
+    cores = next(runs).cores
+    for number, summary in result[0].items():
+        totals[number] = _add(totals[number], summary)
+    for number, value in result[1].items():
+        job.gather(number, cores, value)
+
+
+def solve(executor: Executor, jobs: Sequence[Job], label: str) -> list[list[Any]]:
+    """Run jobs that have the same segments. Returns each solver's last genome-wide parameters."""
+    if len(jobs[0].problem.target.segments.runs()) == 1:
+        return _solve_within_tasks(executor, jobs, label)
+    numbered = [f"{label} {k + 1}/{len(jobs)}" for k in range(len(jobs))] if jobs[1:] else [label]
+    return [_solve_by_rounds(executor, *pair) for pair in zip(jobs, numbered, strict=True)]
+
+
+def solve_whole(
+    executor: Executor, problem: Problem, solvers: Sequence[Solver], label: str
+) -> list[tuple[Singles, list[dict[str, float]]]]:
+    """Each solver's results stitched genome-wide, and its diagnostics."""
+    size = len(problem.residual)
+    results = [np.empty((len(s.settings), 1 + len(s.extras), size), np.float32) for s in solvers]
+
+    def gather(number: int, cores: slice, values: Singles) -> None:
+        results[number][..., cores] = values
+
+    (shared,) = solve(executor, [Job(problem, solvers, lambda _: dict, gather)], label)
+    return [(r, s.diagnostics(last)) for r, s, last in zip(results, solvers, shared, strict=True)]

@@ -1,0 +1,1 @@
+"""Jobs that read genotypes: counts, regressions, cross-products and scores."""

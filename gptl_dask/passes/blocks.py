@@ -1,0 +1,84 @@
+"""LD blocks found from the genotypes."""
+
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from gptl_dask.execution.executor import Executor
+from gptl_dask.kernels.cuts import best_cuts, crossing_ld
+from gptl_dask.kernels.ld import from_triangle
+from gptl_dask.passes.crossproducts import row_runs, skyline
+from gptl_dask.passes.design import Design
+from gptl_dask.passes.moments import moments
+from gptl_dask.passes.panel import Panel
+from gptl_dask.stores.statistics import row_offsets
+from gptl_dask.types import Floats, Ints
+from gptl_dask.variants.segments import LARGEST_BLOCK, Segments, blocks
+
+SAMPLES = 4096
+"""More than this adds little to where the cuts fall."""
+
+_REACH = 256  # LD is measured between variants up to this far apart.
+_NOISE = 20  # r² counts by how far it exceeds this many times its expectation without LD.
+_PER_ENTRY = 1e-5  # The r² that it is worth losing to save one entry of X'X.
+_SMALLEST = 32  # Below this a block costs more to handle than to compute.
+
+
+def _crossing(panel: Panel, first: Ints, design: Design, diagonal: Floats, noise: float) -> Floats:
+    band, _ = skyline(panel, first, design)
+    return crossing_ld(band[0], first, len(panel) - len(first), diagonal, noise)
+
+
+def _dof(design: Design) -> int:
+    return max(len(design.samples) - design.basis.shape[1], 1)
+
+
+def find_blocks(
+    executor: Executor, panel: Panel, chromosomes: Ints, design: Design
+) -> tuple[Segments, float]:
+    """Blocks, and the share of the nearby LD that falls between them.
+
+    A cut costs the r² that crosses it, less sampling noise. Dynamic programming balances the sum
+    of those costs against the size of X'X. `chromosomes` has the first variant of each.
+    """
+    rows = np.arange(len(panel))
+    first = np.maximum(rows - _REACH, chromosomes[np.searchsorted(chromosomes, rows, "right") - 1])
+    diagonal = moments(executor, panel, design, "Variances").diagonal[0]
+    diagonal[diagonal == 0] = np.inf
+    spans = [(first[a], a, b) for a, b in pairwise(row_runs(first, len(design.order)))]
+    noise = _NOISE / _dof(design)
+    tasks = [
+        partial(_crossing, panel[lo:b], first[a:b] - lo, design, diagonal[lo:b], noise)
+        for lo, a, b in spans
+    ]
+    shared = np.zeros((2, len(panel)))
+    for (lo, _, b), piece in zip(spans, executor.map("LD blocks", tasks), strict=True):
+        shared[:, lo:b] += piece
+    cost = np.append(0, np.cumsum(shared[0] - shared[1])[:-1]).clip(0).round(6)
+    starts = np.concatenate(
+        [
+            a + best_cuts(cost[a:b], LARGEST_BLOCK, _PER_ENTRY, _PER_ENTRY * _SMALLEST**2)
+            for a, b in pairwise([*chromosomes, len(panel)])
+        ]
+    )
+    lost = min(cost[starts].sum() / max(shared[0].sum(), 1e-9), 1.0)
+    return blocks(starts, len(panel)), float(lost)
+
+
+def distant_ld(panel: Panel, segments: Segments, design: Design) -> float:
+    """The mean r² between variants of different segments, as a multiple of sampling noise.
+
+    It is near 1 unless the samples have structure that the covariates leave.
+    """
+    chosen = np.unique(np.linspace(0, len(panel) - 1, 256).astype(np.int64))
+    first = np.zeros(len(chosen), np.int64)
+    triangle, found = skyline(panel[chosen], first, design)
+    products = from_triangle(triangle[0], row_offsets(first, 0)[:-1]).matrix
+    segment, diagonal = np.searchsorted(segments.cuts, chosen, "right"), found.diagonal[0]
+    i, j = np.nonzero((segment[:, None] < segment) & (np.outer(diagonal, diagonal) > 0))
+    if len(i) == 0:
+        return 1.0
+    return float(
+        np.mean(products[i, j].astype(float) ** 2 / diagonal[i] / diagonal[j]) * _dof(design)
+    )

@@ -1,0 +1,164 @@
+"""X'X from genotypes: stored, computed inside a solver's task, or left implicit as X."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from gptl_dask.execution.executor import Executor
+from gptl_dask.kernels.crossprod import Operand, cross_tiles, to_planes
+from gptl_dask.kernels.ld import Ld, from_rows
+from gptl_dask.kernels.tiles import TILE, decode
+from gptl_dask.passes.design import Design
+from gptl_dask.passes.moments import Moments, joined, measure
+from gptl_dask.passes.panel import Panel
+from gptl_dask.stores.statistics import StoredLd, row_offsets, unpack, write_skyline
+from gptl_dask.types import Ints, Singles
+from gptl_dask.variants.segments import Segments
+
+_TASK_PRODUCTS = 1e11
+_TASK_ENTRIES = 1 << 21
+
+
+@dataclass(frozen=True)
+class _Side:
+    start: int
+    stop: int
+    operand: Operand
+    moments: Moments
+
+
+def _sides(panel: Panel, start: int, stop: int, design: Design) -> Iterator[_Side]:
+    for span, by_sample in panel[start:stop].tiles():
+        tile = measure(by_sample, span.stop - span.start, design)
+        operand = Operand(
+            to_planes(tile.by_variant), by_sample, tile.starts, tile.missing,
+            tile.fill, tile.projection, tile.varies,
+        )  # fmt: skip
+        yield _Side(start + span.start, start + span.stop, operand, tile.moments)
+
+
+def skyline(panel: Panel, first: Ints, design: Design) -> tuple[Singles, Moments]:
+    """The last `len(first)` rows of X'X for each split, and those variants' moments.
+
+    Row i starts at column `first[i]`, which must not decrease.
+    """
+    start = len(panel) - len(first)
+    offsets = row_offsets(first, start)
+    out = np.empty((len(design.member), offsets[-1]), np.float32)
+
+    def cross(rows: _Side, columns: _Side) -> None:
+        own = slice(rows.start - start, rows.stop - start)
+        size = rows.stop - rows.start
+        lo, hi, at = np.full(TILE, TILE), np.zeros(TILE, np.int64), np.zeros(TILE, np.int64)
+        lo[:size] = np.maximum(first[own] - columns.start, 0)
+        hi[:size] = np.minimum(np.arange(rows.start, rows.stop) + 1, columns.stop) - columns.start
+        at[:size] = offsets[own] + columns.start - first[own]
+        unwanted = lo >= hi
+        lo[unwanted], hi[unwanted] = TILE, 0
+        if not unwanted.all():
+            cross_tiles(
+                rows.operand, columns.operand, rows is columns, lo, hi,
+                design.order, design.bounds, design.member, at, out,
+            )  # fmt: skip
+
+    held: list[_Side] = []
+    pieces = []
+    for side in _sides(panel, start, len(panel), design):
+        pieces.append(side.moments)
+        held.append(side)
+        for other in held:
+            cross(side, other)
+        # Keep a tile while later rows reach back to it, or its own rows reach before the run.
+        reach = first[side.stop - start] if side.stop < len(panel) else len(panel)
+        held = [t for t in held if t.stop > reach or first[t.start - start] < start]
+    for earlier in _sides(panel, int(first[0]), start, design):
+        for side in held:
+            cross(side, earlier)
+    return out, joined(pieces)
+
+
+def row_runs(first: Ints, samples: int) -> Ints:
+    """Bounds that cut a skyline into tasks of even work, between blocks where that is possible."""
+    entries = row_offsets(first, 0)
+    # Reading and arranging a variant costs about as much as 100 of its products.
+    load = np.maximum(
+        (entries + 100 * np.arange(len(entries))) * samples / _TASK_PRODUCTS,
+        entries / _TASK_ENTRIES,
+    )
+    bounds = [0]
+    while bounds[-1] < len(first):
+        start = bounds[-1]
+        rows = int(np.searchsorted(load, load[start] + 1)) - start
+        stop = min(start + TILE * max(2, rows // TILE), len(first))
+        if stop < len(first) and stop - first[stop] < (stop - start) // 2:
+            stop = int(first[stop])
+        bounds.append(stop)
+    return np.array(bounds)
+
+
+def _store_run(
+    panel: Panel, first: Ints, design: Design, paths: Sequence[Path], index: int
+) -> Moments:
+    rows, moments = skyline(panel, first, design)
+    for path, row in zip(paths, rows, strict=True):
+        write_skyline(path, index, row)
+    return moments
+
+
+def store_ld(
+    executor: Executor, panel: Panel, segments: Segments, design: Design, paths: Sequence[Path]
+) -> tuple[list[StoredLd], Moments]:
+    """Write each split's X'X under its path. The same pass gives the moments."""
+    first = segments.first_partner(0, len(panel))
+    bounds = row_runs(first, len(design.order))
+    tasks = [
+        partial(_store_run, panel[first[a] : b], first[a:b] - first[a], design, paths, index)
+        for index, (a, b) in enumerate(pairwise(bounds))
+    ]
+    moments = joined(executor.map("Cross-products", tasks))
+    return [StoredLd(str(path), bounds) for path in paths], moments
+
+
+@dataclass(frozen=True)
+class ComputedLd:
+    """One split's X'X, computed from the genotypes whenever it is wanted."""
+
+    panel: Panel
+    design: Design
+    split: int
+
+    def _alone(self) -> Design:
+        one = slice(self.split, self.split + 1)
+        design = self.design
+        return replace(design, member=design.member[one], whitening=design.whitening[one])
+
+    def load(self, segments: Segments, run: range) -> Iterator[Ld]:
+        start, stop = int(segments.start[run[0]]), int(segments.stop[run[-1]])
+        first = np.maximum(segments.first_partner(start, stop), start)
+        rows, _ = skyline(self.panel[start:stop], first - start, self._alone())
+        return unpack(rows[0], first, start, segments, run)
+
+
+@dataclass(frozen=True)
+class ImplicitLd(ComputedLd):
+    """One split's X itself, which keeps all LD at little cost when samples are few."""
+
+    def load(self, segments: Segments, run: range) -> Iterator[Ld]:
+        design = self._alone()
+        slots, basis = design.slots(0), design.split_basis(0)
+
+        def adjusted(panel: Panel) -> Iterator[Singles]:
+            for span, by_sample in panel.tiles():
+                size = span.stop - span.start
+                tile = measure(by_sample, size, design)
+                values = decode(tile.by_variant, slots, tile.fill[0, :size])
+                values -= (basis @ tile.projection[0, :, :size]).T
+                yield values * tile.varies[0, :size, None]
+
+        for index in run:
+            panel = self.panel[segments.span(index)]
+            yield from_rows(adjusted(panel), len(panel), len(slots), implicit=True)

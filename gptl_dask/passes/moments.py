@@ -1,0 +1,94 @@
+"""Per-variant statistics for each split: frequency, missingness, diag X'X and X'y."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gptl_dask.execution.executor import Executor
+from gptl_dask.kernels import tiles
+from gptl_dask.kernels.products import from_lanes, sum_over_samples
+from gptl_dask.passes.design import Design
+from gptl_dask.passes.panel import Panel
+from gptl_dask.types import Array, Bools, Floats, Ints, Words
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each is `[split, variant, ...]`."""
+
+    mean: Floats  # Of the allele count. NaN where there is no call.
+    missing: Floats  # The share of calls.
+    diagonal: Floats
+    xy: Floats
+
+
+def joined(pieces: Sequence[Moments]) -> Moments:
+    columns = zip(*((m.mean, m.missing, m.diagonal, m.xy) for m in pieces), strict=True)
+    return Moments(*(np.concatenate(column, axis=1) for column in columns))
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A tile of the design's samples. Arrays have 256 variants, of which `moments` has the real."""
+
+    by_variant: Words
+    starts: Ints
+    missing: Array
+    fill: Floats  # [split, variant]: the mean of z.
+    projection: Floats  # [split, k, variant]: Q'X.
+    varies: Bools  # [split, variant]
+    moments: Moments
+
+
+def measure(by_sample: Words, size: int, design: Design, *, list_missing: bool = True) -> Tile:
+    by_variant = tiles.select(by_sample, design.order)
+    counts = tiles.count(by_variant, design.bounds)
+    starts, missing = np.zeros(0, np.int64), np.zeros(0, np.int32)
+    if list_missing or len(design.columns):
+        starts, missing = tiles.list_missing(by_variant, design.bounds, counts)
+
+    member = design.member.astype(np.float64)
+    n = (member @ design.part_sizes)[:, None]
+    total, squares, absent = np.tensordot(member, counts, 1).transpose(1, 0, 2)
+    fill = total / np.maximum(n - absent, 1)
+
+    k = design.basis.shape[1]
+    products = np.empty((*fill.shape, k + len(member) * design.responses))
+    products[..., 0] = fill * n * design.basis[0, 0]
+    if len(design.columns):
+        sums = sum_over_samples(by_variant, design.bounds, starts, missing, design.columns)
+        called, uncalled = (
+            from_lanes(np.tensordot(member, part, 1), products.shape[2] - 1) for part in sums
+        )
+        products[..., 1:] = called + fill[..., None] * uncalled
+    projection = np.ascontiguousarray((products[..., :k] @ design.whitening).transpose(0, 2, 1))
+
+    raw = squares + fill * fill * absent
+    diagonal = raw - (projection * projection).sum(axis=1)
+    # What is left of a constant variant, or of one that the covariates determine, is rounding.
+    varies = diagonal > 1e-9 * raw
+    splits = np.arange(len(member))
+    xy = products[..., k:].reshape(*fill.shape, len(member), design.responses)[splits, :, splits]
+    moments = Moments(
+        np.where(absent < n, fill + 1, np.nan)[:, :size],
+        (absent / n)[:, :size],
+        np.where(varies, diagonal, 0)[:, :size],
+        np.where(varies[..., None], xy, 0)[:, :size],
+    )
+    return Tile(by_variant, starts, missing, fill, projection, varies, moments)
+
+
+def _measure_run(panel: Panel, design: Design) -> Moments:
+    return joined(
+        [
+            measure(by_sample, span.stop - span.start, design, list_missing=False).moments
+            for span, by_sample in panel.tiles()
+        ]
+    )
+
+
+def moments(executor: Executor, panel: Panel, design: Design, label: str) -> Moments:
+    tasks = [partial(_measure_run, panel[run], design) for run in panel.runs()]
+    return joined(executor.map(label, tasks))

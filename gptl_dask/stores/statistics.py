@@ -1,0 +1,122 @@
+"""Sufficient statistics, and the store that holds them.
+
+X'X is kept as a *skyline*: row j runs from the first variant that shares a segment with j to the
+diagonal, and rows lie end to end. That holds blocks, one dense matrix and overlapping windows
+alike, each entry once. An array holds one run of rows, so that no two tasks write one chunk.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+import zarr
+
+from gptl_dask.kernels.ld import Ld, from_triangle
+from gptl_dask.stores import base
+from gptl_dask.types import Floats, Ints, Singles, StrPath
+from gptl_dask.variants.segments import Segments
+
+KIND = "statistics"
+
+
+class LdSource(Protocol):
+    """Provides X'X inside a task."""
+
+    def load(self, segments: Segments, run: range) -> Iterator[Ld]:
+        """One for each segment of the run."""
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """X and y are centred and adjusted. An LD panel has no traits."""
+
+    segments: Segments
+    ld: LdSource
+    mean: Floats  # Of the allele count, before centring.
+    diagonal: Floats
+    xy: Floats  # [variant, trait]
+    yy: Floats  # [trait]
+    n: int
+    dof: int  # n, less the rank of the intercept and covariates.
+
+
+def row_offsets(first: Ints, start: int) -> Ints:
+    """Where each row of a skyline begins, and where the last ends."""
+    return np.append(0, np.cumsum(np.arange(start, start + len(first)) + 1 - first))
+
+
+def unpack(
+    skyline: Singles, first: Ints, start: int, segments: Segments, run: range
+) -> Iterator[Ld]:
+    """Each segment's X'X, from a skyline whose rows begin at `start`."""
+    column_zero = row_offsets(first, start)[:-1] - first
+    for index in run:
+        span = segments.span(index)
+        yield from_triangle(
+            skyline, column_zero[span.start - start : span.stop - start] + span.start
+        )
+
+
+@dataclass(frozen=True)
+class StoredLd:
+    path: str
+    bounds: Ints  # The first row of each array, and the end of the last.
+
+    def load(self, segments: Segments, run: range) -> Iterator[Ld]:
+        first = int(np.searchsorted(self.bounds, segments.start[run[0]], "right")) - 1
+        last = int(np.searchsorted(self.bounds, segments.stop[run[-1]], "left"))
+        pieces = [base.read_array(self.path, f"xx/{index}") for index in range(first, last)]
+        skyline = np.concatenate(pieces)
+        del pieces
+        start = int(self.bounds[first])
+        partners = segments.first_partner(start, segments.stop[run[-1]])
+        return unpack(skyline, partners, start, segments, run)
+
+
+def write_skyline(path: StrPath, index: int, skyline: Singles) -> None:
+    size = [len(skyline)]
+    base.create_array(path, f"xx/{index}", [f"entries_{index}"], size, size, np.float32)[:] = (
+        skyline
+    )
+
+
+def write_tables(
+    path: Path, statistics: Statistics, variants: pd.DataFrame, traits: Sequence[str]
+) -> dict[str, Any]:
+    """All but X'X, which the tasks have written. Returns the store's attributes."""
+    assert isinstance(statistics.ld, StoredLd)
+    segments = statistics.segments
+    arrays: dict[str, tuple[Sequence[str], Any]] = {
+        "variant_mean": (["variants"], statistics.mean),
+        "xx_diag": (["variants"], statistics.diagonal),
+        "xy": (["variants", "traits"], statistics.xy),
+        "yy": (["traits"], statistics.yy),
+        "trait_name": (["traits"], np.array(traits, object)),
+        "segment_start": (["segments"], segments.start),
+        "segment_stop": (["segments"], segments.stop),
+        "segment_core_start": (["segments"], segments.cuts[:-1]),
+        "xx_first_row": (["xx_arrays"], statistics.ld.bounds[:-1]),
+    }
+    base.write_arrays(path, base.variant_arrays(variants) | arrays)
+    zarr.create_group(path / "xx")
+    return {"n": statistics.n, "dof": statistics.dof}
+
+
+def open_statistics(path: StrPath) -> tuple[Statistics, pd.DataFrame, list[str]]:
+    """With the variants and the names of the traits."""
+    found = base.check(path, KIND)
+    variants = base.read_variants(path)
+    start, stop, cuts, rows, mean, diagonal, xy, yy, traits = (
+        base.read_array(path, name)
+        for name in (
+            "segment_start", "segment_stop", "segment_core_start", "xx_first_row",
+            "variant_mean", "xx_diag", "xy", "yy", "trait_name",
+        )
+    )  # fmt: skip
+    segments = Segments(start, stop, np.append(cuts, len(variants)))
+    ld = StoredLd(str(Path(path).resolve()), np.append(rows, len(variants)))
+    statistics = Statistics(segments, ld, mean, diagonal, xy, yy, found["n"], found["dof"])
+    return statistics, variants, traits.tolist()

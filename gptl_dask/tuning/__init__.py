@@ -1,0 +1,1 @@
+"""Splitting samples, choosing candidates, combining scores and measuring accuracy."""

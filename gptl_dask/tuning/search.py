@@ -1,0 +1,213 @@
+"""Fitting every candidate, scoring it on held-out samples, and recovering the winners."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from gptl_dask.errors import GptlError
+from gptl_dask.execution.executor import Executor
+from gptl_dask.methods.base import Method, Options, Problem, Setting, Solver
+from gptl_dask.methods.driver import Job, Sink, solve, solve_whole
+from gptl_dask.passes.panel import Panel
+from gptl_dask.passes.scoring import centred_scores
+from gptl_dask.stores import scratch
+from gptl_dask.tuning.ensemble import best_candidate
+from gptl_dask.types import Floats, Ints, Singles
+
+log = logging.getLogger(__name__)
+
+MOST_EXTENSIONS = 2
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A training set, and the samples that judge it."""
+
+    problem: Problem
+    panel: Panel  # The problem's variants.
+    samples: Ints
+    baseline: Floats  # Their scores from b0.
+
+
+@dataclass(frozen=True)
+class Winner:
+    setting: Setting
+    effects: Floats  # b − b0 for a method that transfers, else b.
+    extras: dict[str, Singles]
+    diagnostics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """Where a candidate's results lie on disk."""
+
+    stem: Path
+    row: int
+    extras: tuple[str, ...]
+    diagnostics: dict[str, float]
+
+
+@dataclass
+class Trial:
+    """A method's candidates so far. Those that failed to converge are only in `tried`."""
+
+    method: Method
+    options: Options
+    tried: list[Setting] = field(default_factory=list)
+    settings: list[Setting] = field(default_factory=list)
+    columns: list[Floats] = field(default_factory=list)
+    kept: list[_Kept] = field(default_factory=list)
+
+    @property
+    def scores(self) -> Floats:
+        """`[held-out sample, candidate]`, adjusted."""
+        return np.column_stack(self.columns)
+
+
+def _file(stem: Path, cores: slice) -> Path:
+    return stem.with_suffix(f".{cores.start}")
+
+
+def _score_and_keep(
+    panel: Panel, samples: Ints, mean: Floats, files: Sequence[Path], results: Mapping[int, Singles]
+) -> dict[int, Floats]:
+    if files:
+        for number, values in results.items():
+            scratch.save(files[number], values)
+    effects = np.concatenate([values[:, 0] for values in results.values()])
+    scores = centred_scores(panel, samples, effects.T, mean[:, None])
+    ends = np.cumsum([len(values) for values in results.values()])
+    return dict(zip(results, np.split(scores, ends[:-1], axis=1), strict=True))
+
+
+def _job(fold: Fold, solvers: list[Solver], stems: Sequence[Path]) -> tuple[Job, list[Floats]]:
+    scores = [np.zeros((len(fold.samples), len(solver.settings))) for solver in solvers]
+
+    def sink(cores: slice) -> Sink:
+        files, mean = [_file(stem, cores) for stem in stems], fold.problem.target.mean[cores]
+        mean = np.nan_to_num(mean, nan=1)  # With no call in training, a variant has no X'y either.
+        return partial(_score_and_keep, fold.panel[cores], fold.samples, mean, files)
+
+    def gather(number: int, cores: slice, values: Floats) -> None:
+        scores[number] += values
+
+    return Job(fold.problem, solvers, sink, gather), scores
+
+
+def _try(
+    executor: Executor,
+    folds: Sequence[Fold],
+    wanted: Sequence[tuple[Trial, list[Setting]]],
+    adjust: Callable[[Floats], Floats],
+    keep: bool,
+    label: str,
+) -> None:
+    plans = [
+        [
+            (t, s)
+            for t, settings in wanted
+            for s in t.method.solvers(fold.problem, t.options, settings)
+        ]
+        for fold in folds
+    ]
+    stems = [executor.folder / uuid4().hex for _ in plans[0]]
+    jobs, scores = zip(
+        *(
+            _job(fold, [s for _, s in plan], stems if keep else ())
+            for fold, plan in zip(folds, plans, strict=True)
+        ),
+        strict=True,
+    )
+    shared = solve(executor, jobs, label)
+    baseline = np.concatenate([fold.baseline for fold in folds])[:, None]
+    for number, (trial, solver) in enumerate(plans[0]):
+        pooled = (
+            np.concatenate([each[number] for each in scores]) + trial.method.transfers * baseline
+        )
+        finite = np.isfinite(pooled).all(axis=0)
+        pooled = adjust(np.where(finite, pooled, 0))
+        found = [
+            job.solvers[number].diagnostics(last[number])
+            for job, last in zip(jobs, shared, strict=True)
+        ]
+        for row, setting in enumerate(solver.settings):
+            trial.tried.append(setting)
+            if finite[row] and all(each[row].get("converged", 1) for each in found):
+                trial.settings.append(setting)
+                trial.columns.append(pooled[:, row])
+                if keep:
+                    trial.kept.append(_Kept(stems[number], row, solver.extras, found[0][row]))
+
+
+def search(
+    executor: Executor,
+    folds: Sequence[Fold],
+    final: Problem,
+    trials: Sequence[Trial],
+    trait: Floats,
+    adjust: Callable[[Floats], Floats],
+) -> None:
+    """Fill in the trials. If the final training set is the one fold, its results are kept on disk."""
+    wanted = [(trial, trial.method.grid(final, trial.options)) for trial in trials]
+    for extension in range(MOST_EXTENSIONS + 1):
+        label = "Extending grids" if extension else "Fitting"
+        _try(executor, folds, wanted, adjust, folds[-1].problem is final, label)
+        active = [trial for trial, _ in wanted if trial.settings]
+        best = [trial.settings[best_candidate(trait, trial.scores)] for trial in active]
+        wanted = [
+            (trial, more)
+            for trial, setting in zip(active, best, strict=True)
+            if (more := trial.method.beyond(final, trial.options, trial.tried, setting))
+        ]
+        if not wanted:
+            break
+    for trial in trials:
+        if failed := len(trial.tried) - len(trial.settings):
+            log.warning(
+                "%s: %d candidates did not converge, and are left out", trial.method.name, failed
+            )
+
+
+def not_converged(method: Method) -> GptlError:
+    remedy = "more iterations" if "burn_in" in method.parameters else "stronger shrinkage"
+    return GptlError(
+        f"{method.name} did not converge, so there is no result. Give it {remedy} with --set."
+    )
+
+
+def _winner(
+    method: Method, setting: Setting, values: Singles, extras: Sequence[str], found: Any
+) -> Winner:
+    if not (np.isfinite(values).all() and found.get("converged", 1)):
+        raise not_converged(method)
+    return Winner(
+        setting, values[0].astype(np.float64), dict(zip(extras, values[1:], strict=True)), found
+    )
+
+
+def refit(
+    executor: Executor, problem: Problem, chosen: Sequence[tuple[Trial, Setting]]
+) -> list[Winner]:
+    """Fit each method at one setting."""
+    solvers = [
+        trial.method.solvers(problem, trial.options, [setting])[0] for trial, setting in chosen
+    ]
+    results = solve_whole(executor, problem, solvers, "Final fit")
+    return [
+        _winner(trial.method, setting, values[0], solver.extras, found[0])
+        for (trial, setting), solver, (values, found) in zip(chosen, solvers, results, strict=True)
+    ]
+
+
+def recover(problem: Problem, trial: Trial, pick: int) -> Winner:
+    """Stitch a candidate that `search` kept."""
+    kept, segments = trial.kept[pick], problem.target.segments
+    files = [_file(kept.stem, slice(segments.cuts[run[0]], None)) for run in segments.runs()]
+    values = np.concatenate([scratch.load(file)[0][kept.row].copy() for file in files], axis=1)
+    return _winner(trial.method, trial.settings[pick], values, kept.extras, kept.diagnostics)

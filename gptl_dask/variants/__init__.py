@@ -1,0 +1,1 @@
+"""Variant tables, how they match, and how they are cut into segments."""

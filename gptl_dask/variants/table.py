@@ -1,0 +1,94 @@
+"""The variant table, and its canonical order and orientation.
+
+A variant table is a DataFrame with `COLUMNS`. Unknown text is "", and an unknown position is 0.
+The effect allele is the one that is counted.
+"""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from gptl_dask.types import Array, Bools, Ints
+
+COLUMNS = ["id", "chromosome", "position", "effect_allele", "other_allele"]
+
+_SEX_AND_MITO = {"23": "X", "24": "Y", "25": "XY", "26": "MT", "M": "MT"}
+
+
+def chromosome_name(text: str) -> str:
+    """One spelling for `chr1`, `01` and `1`. PLINK's 0, for no chromosome, becomes ""."""
+    name = re.sub(r"^CHR", "", text.upper()).lstrip("0")
+    return "" if name in {".", "NA"} else name
+
+
+def chromosome_codes(*columns: "pd.Series[str]") -> list[Ints]:
+    """Numbers that are equal where the chromosomes are the same, and −1 where unknown."""
+    factorised = [pd.factorize(column) for column in columns]
+    names = [[chromosome_name(text) for text in texts] for _, texts in factorised]
+    everywhere = {name for table in names for name in table}
+    # 23 is X only in humans. Cattle have both, and then the two must stay apart.
+    human = not any(name.isdigit() and int(name) > 26 for name in everywhere) and not any(
+        number in table and name in table
+        for table in names
+        for number, name in _SEX_AND_MITO.items()
+    )
+    if human:
+        names = [[_SEX_AND_MITO.get(name, name) for name in table] for table in names]
+    ordered = sorted({name for table in names for name in table} - {""}, key=_natural)
+    rank = {name: code for code, name in enumerate(ordered)} | {"": -1}
+    return [
+        np.array([rank[name] for name in table], dtype=np.int64)[codes]
+        for table, (codes, _) in zip(names, factorised, strict=True)
+    ]
+
+
+def _natural(name: str) -> tuple[bool, str]:
+    numbered = {"X": "23", "Y": "24", "XY": "25", "MT": "26"}.get(name, name)
+    return not numbered.isdigit(), re.sub(r"\d+", lambda m: m[0].zfill(12), numbered) + name
+
+
+def allele_codes(*columns: "pd.Series[str]") -> tuple[list[Ints], Array]:
+    """Numbers for the alleles, whatever their case, −1 where unknown; and each number's text."""
+    codes, texts = pd.factorize(pd.concat(columns, ignore_index=True))
+    upper = texts.str.upper()
+    merged, names = pd.factorize(upper.where(~upper.isin(["", "0", ".", "NA"])))
+    ends = np.cumsum([len(column) for column in columns])
+    return np.split(merged.astype(np.int64)[codes], ends[:-1]), names.to_numpy(object)
+
+
+def canonical(table: pd.DataFrame) -> tuple[pd.DataFrame, Ints, Bools]:
+    """The table in position order and canonical orientation, with its old rows and what was swapped.
+
+    Variants with no position keep the file's order. The allele to count depends on the letters
+    alone, and is the same on either strand: A or T before C or G, then alphabetical order.
+    """
+    (effect, other), names = allele_codes(table["effect_allele"], table["other_allele"])
+    preferred = sorted(range(len(names)), key=lambda k: (names[k] in {"C", "G"}, names[k]))
+    rank = np.append(np.argsort(preferred), len(names))
+    swap = rank[other] < rank[effect]
+
+    (chromosome,) = chromosome_codes(table["chromosome"])
+    position = table["position"].to_numpy()
+    rows = np.lexsort((position, chromosome))
+    same = (
+        (np.diff(position[rows]) == 0) & (np.diff(chromosome[rows]) == 0) & (position[rows][1:] > 0)
+    )
+    if same.any():
+        places = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        tied = rows[places]
+        ids = pd.factorize(table["id"].iloc[tied], sort=True)[0]
+        alleles = np.sort([rank[effect[tied]], rank[other[tied]]], axis=0)
+        rows[places] = tied[np.lexsort((ids, *alleles, position[tied], chromosome[tied]))]
+
+    oriented = table.assign(
+        effect_allele=table["effect_allele"].where(~swap, table["other_allele"]),
+        other_allele=table["other_allele"].where(~swap, table["effect_allele"]),
+    )
+    return oriented.iloc[rows].reset_index(drop=True), rows, swap[rows]
+
+
+def chromosome_starts(table: pd.DataFrame) -> Ints:
+    """The first row of each chromosome, in a canonical table."""
+    (codes,) = chromosome_codes(table["chromosome"])
+    return np.flatnonzero(np.diff(codes, prepend=-2))

@@ -1,0 +1,225 @@
+"""A cohort: genotypes in canonical order, with the chosen samples, their traits and covariates."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from gptl_dask.errors import GptlError, examples
+from gptl_dask.execution.executor import Executor
+from gptl_dask.formats.genotypes import Genotypes
+from gptl_dask.formats.phenotypes import Covariates, read_covariates, read_traits
+from gptl_dask.formats.regions import read_variant_ids
+from gptl_dask.formats.samples import SampleSet, TableSource, read_set
+from gptl_dask.passes.design import Design, make_design, orthonormal_basis, project_out
+from gptl_dask.passes.moments import Moments, moments
+from gptl_dask.passes.panel import Panel
+from gptl_dask.stores.genotypes import GenotypeSource, open_genotypes
+from gptl_dask.types import Bools, Floats, Ints, StrPath
+from gptl_dask.variants.matching import identifiable
+from gptl_dask.variants.table import canonical
+
+log = logging.getLogger(__name__)
+
+Names: TypeAlias = str | Sequence[str]
+Adjust: TypeAlias = Literal["both", "trait"]
+VariantSet: TypeAlias = StrPath | Iterable[str]
+
+
+def listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """Takes the covariates out of values on one set of samples."""
+
+    trait_basis: Floats
+    score_basis: Floats  # Only the intercept, where the trait alone is adjusted.
+
+    @property
+    def dof(self) -> int:
+        return len(self.trait_basis) - self.trait_basis.shape[1]
+
+    def trait(self, values: Floats, name: str) -> Floats:
+        if self.dof < 3:
+            raise GptlError(
+                f"{name}: {len(values)} samples are too few for {self.trait_basis.shape[1] - 1} "
+                "covariate columns. Use more samples, or fewer covariates."
+            )
+        if np.ptp(values) == 0:
+            raise GptlError(
+                f"{name} is constant: it is {values[0]:g} in all {len(values):,} samples used."
+            )
+        centred = values - values.mean()
+        adjusted = project_out(self.trait_basis, centred)
+        if adjusted @ adjusted < 1e-12 * (centred @ centred):
+            raise GptlError(f"The covariates determine {name} exactly. Is it among them?")
+        return adjusted
+
+    def scores(self, values: Floats) -> Floats:
+        adjusted = project_out(self.score_basis, values)
+        # What is left of a constant is rounding, which must not be taken for a score.
+        return np.asarray(
+            adjusted * (np.abs(adjusted).max(axis=0) > 1e-12 * np.abs(values).max(axis=0))
+        )
+
+
+@dataclass(frozen=True)
+class People:
+    """Arrays have a row for every sample of the file. `chosen` lists those to use, in ID order."""
+
+    ids: pd.DataFrame
+    chosen: Ints
+    traits: dict[str, Floats]
+    covariates: Covariates
+    adjust: Adjust
+
+    def usable(self, traits: Iterable[str]) -> Bools:
+        return np.all(
+            [self.covariates.complete, *(~np.isnan(self.traits[t]) for t in traits)], axis=0
+        )  # type: ignore[return-value]
+
+    def having(self, traits: Sequence[str]) -> Ints:
+        """The chosen samples with these traits and all covariates."""
+        samples = self.chosen[self.usable(traits)[self.chosen]]
+        if len(samples) < 2:
+            needed = " and ".join(
+                [*traits, *(["every covariate"] if self.covariates.names else [])]
+            )
+            raise GptlError(
+                f"Only {len(samples)} of the chosen samples have {needed or 'genotypes'}."
+            )
+        return samples
+
+    def adjustment(self, samples: Ints) -> Adjustment:
+        basis = orthonormal_basis(self.covariates.matrix(samples))
+        return Adjustment(basis, basis if self.adjust == "both" else basis[:, :1])
+
+    def design(self, parts: Sequence[Ints], member: Bools | None = None) -> Design:
+        covariates = (
+            self.covariates.matrix(np.concatenate(parts)) if self.adjust == "both" else None
+        )
+        return make_design(parts, covariates, member)
+
+    def responses(self, samples: Ints, traits: Sequence[str]) -> tuple[Floats, int]:
+        """Adjusted traits as `[sample, trait]`, and their degrees of freedom."""
+        adjustment = self.adjustment(samples)
+        columns = [adjustment.trait(self.traits[name][samples], name) for name in traits]
+        return np.reshape(columns, (len(traits), len(samples))).T, adjustment.dof
+
+
+def read_people(
+    ids: pd.DataFrame,
+    pheno: TableSource | None = None,
+    trait: Names = (),
+    covar: TableSource | None = None,
+    covar_name: Names = (),
+    categorical: Names = (),
+    adjust: Adjust = "both",
+    keep: SampleSet | None = None,
+    remove: SampleSet | None = None,
+) -> People:
+    if adjust not in {"both", "trait"}:
+        raise GptlError(f"adjust={adjust!r}: it must be 'both' or 'trait'.")
+    if pheno is None and listed(trait):
+        raise GptlError("--trait names a column of --pheno, which is not given.")
+    wanted = np.ones(len(ids), bool) if keep is None else read_set(keep, ids, "--keep")
+    if remove is not None:
+        wanted &= ~read_set(remove, ids, "--remove")
+    if not wanted.any():
+        raise GptlError("--keep and --remove leave no sample.")
+    order = ids.sort_values(["IID", "FID"]).index.to_numpy()
+    traits = {} if pheno is None else read_traits(pheno, listed(trait), ids)
+    covariates = read_covariates(covar, listed(covar_name), listed(categorical), ids, list(traits))
+    people = People(ids, order[wanted[order]], traits, covariates, adjust)
+    for name in traits:
+        count = np.count_nonzero(people.usable([name]) & wanted)
+        log.info("%s: %s of %s samples have complete data", name, f"{count:,}", f"{wanted.sum():,}")
+    return people
+
+
+@dataclass(frozen=True)
+class Markers:
+    """All the variants of some genotypes, in canonical order. `wanted` is what --extract leaves."""
+
+    genotypes: Genotypes
+    variants: pd.DataFrame
+    panel: Panel
+    wanted: Bools
+
+
+def extracted(variants: pd.DataFrame, extract: VariantSet | None) -> Bools:
+    if extract is None:
+        return np.ones(len(variants), bool)
+    ids = read_variant_ids(extract)
+    wanted = variants["id"].isin(ids).to_numpy()
+    if not wanted.any():
+        raise GptlError(
+            f"--extract names no variant of the data. It has {examples(ids)}, and the data have "
+            f"{examples(variants['id'])}."
+        )
+    return wanted
+
+
+def read_markers(source: GenotypeSource, extract: VariantSet | None = None) -> Markers:
+    genotypes = open_genotypes(source)
+    variants, rows, flip = canonical(genotypes.variants)
+    log.info(
+        "%s: %s samples, %s variants",
+        genotypes.name,
+        f"{len(genotypes.samples):,}",
+        f"{len(rows):,}",
+    )
+    return Markers(
+        genotypes, variants, Panel(genotypes.calls, rows, flip), extracted(variants, extract)
+    )
+
+
+def nameable(markers: Markers) -> Bools:
+    """The wanted variants, less those that a table of weights could not tell apart."""
+    found = identifiable(markers.variants)
+    if lost := np.count_nonzero(markers.wanted & ~found):
+        log.warning(
+            "%s variants are left out: neither their ID nor their position and alleles single them "
+            "out (%s)", f"{lost:,}", examples(markers.variants["id"][markers.wanted & ~found]),
+        )  # fmt: skip
+    if not (markers.wanted & found).any():
+        raise GptlError(f"{markers.genotypes.name}: no variant has an ID or a position of its own.")
+    return markers.wanted & found
+
+
+@dataclass(frozen=True)
+class Filters:
+    maf: float
+    max_missing: float
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.maf <= 0.5 and 0 <= self.max_missing <= 1):
+            raise GptlError("--maf must be from 0 to 0.5, and --max-missing from 0 to 1.")
+
+    def apply(self, found: Moments) -> tuple[Bools, dict[str, int]]:
+        """The variants that pass in the last split, and how many each filter took."""
+        minor = np.nan_to_num(1 - np.abs(found.mean[-1] - 1)) / 2
+        called = found.missing[-1] <= self.max_missing + 1e-12
+        passing = called & (minor >= self.maf - 1e-12)
+        lost = {"max_missing": int((~called).sum()), "maf": int((called & ~passing).sum())}
+        if not found.diagonal[-1, passing].any():
+            raise GptlError(
+                f"None of the {len(passing):,} variants both varies in these samples and passes "
+                f"--maf {self.maf:g} and --max-missing {self.max_missing:g}."
+            )
+        log.info(
+            "%s variants pass the filters (%s too often missing, %s too rare)",
+            *(f"{count:,}" for count in (passing.sum(), *lost.values())),
+        )
+        return passing, lost
+
+    def run(
+        self, executor: Executor, panel: Panel, design: Design
+    ) -> tuple[Moments, Bools, dict[str, int]]:
+        found = moments(executor, panel, design, "Frequencies")
+        return found, *self.apply(found)

@@ -1,0 +1,132 @@
+"""Training on a cohort's genotypes."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gptl_dask.errors import GptlError
+from gptl_dask.execution.executor import Executor
+from gptl_dask.methods.base import Population, Problem
+from gptl_dask.passes.design import make_design
+from gptl_dask.passes.moments import Moments, moments
+from gptl_dask.passes.panel import Panel
+from gptl_dask.passes.scoring import score_panel
+from gptl_dask.tuning.splits import Splits
+from gptl_dask.types import Floats, Ints
+from gptl_dask.workflows.cohort import Filters, Markers, People, nameable
+from gptl_dask.workflows.layout import Layout, provide_ld, statistics_of
+from gptl_dask.workflows.plan import Plan
+from gptl_dask.workflows.training import Priors, Target, Training, mean_of_priors, prior_scores
+
+
+@dataclass(frozen=True)
+class GenotypeTarget(Target):
+    panel: Panel
+    people: People
+    filters: Filters
+    layout: Layout
+    folds: int | None
+
+    @classmethod
+    def of(
+        cls, markers: Markers, people: People, filters: Filters, layout: Layout, folds: int | None
+    ) -> "GenotypeTarget":
+        used = nameable(markers)
+        counts = {
+            "genotyped": len(used),
+            "extracted": int(markers.wanted.sum()),
+            "identifiable": int(used.sum()),
+        }
+        return cls(
+            markers.variants, used, markers.panel[used], list(people.traits), markers.genotypes.build, counts,
+            people, filters, layout, folds,
+        )  # fmt: skip
+
+    def training(
+        self, executor: Executor, trait: str, priors: Priors, splits: Splits | None, plan: Plan
+    ) -> Training:
+        assert splits
+        people, variants = self.people, self.variants[self.used].reset_index(drop=True)
+        for samples in filter(len, (splits.final, *splits.held_out, splits.test)):
+            people.responses(samples, [trait])  # A constant trait stops here, before any pass.
+        overall, fitted, lost = self.filters.run(executor, self.panel, make_design([splits.final]))
+        panel = self.panel[fitted]
+        segments, facts = self.layout.segments(
+            executor, variants[fitted], panel, people, splits.final, implicit=True
+        )
+        if not splits.held_out and (
+            self.folds or plan.needs_tuning(len(priors.names), len(segments))
+        ):
+            splits = splits.with_tuning(self.folds)
+
+        design, last = people.design(splits.parts, splits.member), len(splits.member) - 1
+        scores = self._prior_scores(executor, priors.weights, splits, overall)
+        responses, dofs, scales = [], [], []
+        for split in range(last + 1):
+            samples = design.split_samples(split)
+            adjustment = people.adjustment(samples)
+            y, own = (
+                adjustment.trait(people.traits[trait][samples], trait),
+                adjustment.scores(scores[samples, split]),
+            )
+            scales.append(
+                priors.scales(
+                    y @ own, (own * own).sum(axis=0), y @ y, adjustment.dof, report=split == last
+                )
+            )
+            # Taken from the genotypes, the residual keeps the prior's LD between blocks.
+            responses.append(np.column_stack([y, y - mean_of_priors(own * scales[-1])]))
+            dofs.append(len(samples) - adjustment.score_basis.shape[1])
+            scores[:, split] -= scores[samples, split].mean(axis=0)
+
+        reused = bool(splits.held_out) or len(segments) == 1 or plan.takes_rounds
+        sources, found = provide_ld(
+            executor, panel, segments, design.with_responses(responses), reused=reused
+        )
+        if not found.diagonal.any(axis=1).all():
+            raise GptlError(
+                "No variant varies in the training samples once the covariates are taken out."
+            )
+        problems = [
+            Problem(
+                (
+                    Population(
+                        statistics_of(found, split, segments, ld, response[:, :1], dofs[split])
+                    ),
+                ),
+                priors.weights[fitted] * scales[split],
+                found.xy[split, :, 1],
+                float(response[:, 1] @ response[:, 1]),
+                size_ratio=float(found.diagonal[split].mean() / found.diagonal[last].mean()),
+                key=(splits.seed, last - split),
+            )
+            for split, (ld, response) in enumerate(zip(sources, responses, strict=True))
+        ]
+        mean, yy = overall.mean[0], float(problems[last].target.yy[0])
+        return Training(
+            variants, fitted, mean, priors, splits, problems, np.array(scales),
+            [scores[samples, split] for split, samples in enumerate(splits.held_out)],
+            partial(self._variance_share, executor, splits.final, mean, yy),
+            {"filtered": lost, "ld": facts},
+        )  # fmt: skip
+
+    def _prior_scores(
+        self, executor: Executor, weights: Floats, splits: Splits, overall: Moments
+    ) -> Floats:
+        means = overall.mean.repeat(len(splits.member), axis=0)
+        if len(means) > 1 and (imputed := weights.any(axis=1) & (overall.missing[0] > 0)).any():
+            design = make_design(splits.parts, member=splits.member)
+            means[:, imputed] = moments(
+                executor, self.panel[imputed], design, "Frequencies by fold"
+            ).mean
+        samples = np.unique(np.concatenate([*splits.parts, *splits.held_out]))
+        return prior_scores(executor, self.panel, samples, weights, means)
+
+    def _variance_share(
+        self, executor: Executor, samples: Ints, mean: Floats, yy: float, weights: Floats
+    ) -> float:
+        score = score_panel(
+            executor, self.panel, samples, weights[:, None], mean[:, None], "Checking the scale"
+        )
+        return float(np.sum(self.people.adjustment(samples).scores(score) ** 2) / yy)

@@ -1,0 +1,154 @@
+"""Deciding the segments, and where their X'X comes from."""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gptl_dask.errors import GptlError
+from gptl_dask.execution.executor import Executor
+from gptl_dask.formats.regions import read_regions
+from gptl_dask.passes import blocks as block_pass
+from gptl_dask.passes.crossproducts import ComputedLd, ImplicitLd, store_ld
+from gptl_dask.passes.design import Design
+from gptl_dask.passes.moments import Moments, moments
+from gptl_dask.passes.panel import Panel
+from gptl_dask.stores.statistics import LdSource, Statistics, row_offsets
+from gptl_dask.types import Floats, Ints, StrPath
+from gptl_dask.variants import segments as cut
+from gptl_dask.variants.segments import Segments
+from gptl_dask.variants.table import chromosome_starts
+from gptl_dask.workflows.cohort import People
+
+log = logging.getLogger(__name__)
+
+# Entries of the matrix that a sweep reads, up to which `auto` keeps all LD.
+_CHEAP = 1 << 24
+_AFFORDABLE = 1 << 28  # Worth paying where blocks would fail.
+_FEW_SAMPLES = 1000
+_STRUCTURE = 2.0  # Distant r², as a multiple of noise.
+
+
+@dataclass(frozen=True)
+class Layout:
+    """--blocks and --windows, checked."""
+
+    blocks: str
+    regions: pd.DataFrame | None
+    windows: tuple[int, int] | None
+
+    @classmethod
+    def of(cls, blocks: StrPath, windows: tuple[int, int] | None) -> "Layout":
+        if windows and blocks != "auto":
+            raise GptlError("--windows takes the place of --blocks. Give only one.")
+        if windows and not 0 < windows[1] <= windows[0]:
+            raise GptlError("--windows SIZE,CORE: the core must be from 1 to the window's size.")
+        if blocks in {"auto", "dense", "chromosome"}:
+            return cls(str(blocks), None, windows)
+        if not Path(blocks).exists():
+            raise GptlError(f"--blocks {blocks}: that is not auto, dense, chromosome or a file.")
+        return cls(str(blocks), read_regions(blocks), None)
+
+    def segments(
+        self,
+        executor: Executor,
+        variants: pd.DataFrame,
+        panel: Panel,
+        people: People,
+        samples: Ints,
+        *,
+        implicit: bool,
+    ) -> tuple[Segments, dict[str, Any]]:
+        """The segments, and facts about them. `implicit` says whether X may stand in for X'X."""
+        size, starts = len(variants), chromosome_starts(variants)
+        entries = size * (min(size, len(samples)) if implicit else size)
+        automatic = self.blocks == "auto" and not self.windows
+        found, facts = cut.blocks([0], size), dict[str, Any]()
+        if self.windows:
+            found = cut.windows(variants, *self.windows)
+        elif self.regions is not None:
+            found = cut.from_regions(variants, self.regions, self.blocks)
+        elif self.blocks == "chromosome":
+            found = cut.blocks(starts, size)
+
+        if len(found) > 1 or (automatic and entries > _CHEAP):
+            spread = np.linspace(0, len(samples) - 1, min(len(samples), block_pass.SAMPLES))
+            design = people.design([samples[spread.astype(np.int64)]])
+            coarse = cut.blocks(np.union1d(starts, np.arange(0, size, cut.LARGEST_BLOCK)), size)
+            facts["distant_ld"] = block_pass.distant_ld(
+                panel, coarse if automatic else found, design
+            )
+            risky = facts["distant_ld"] > _STRUCTURE or len(samples) <= _FEW_SAMPLES
+            if automatic and not (risky and entries <= _AFFORDABLE):
+                found, facts["ld_lost"] = block_pass.find_blocks(executor, panel, starts, design)
+
+        facts |= {"segments": len(found), "largest": int(found.sizes.max())}
+        if len(found) == 1:
+            log.info("All LD is kept, in one block")
+            return found, facts
+        lost = (
+            f"; {facts['ld_lost']:.1%} of nearby LD falls between them"
+            if "ld_lost" in facts
+            else ""
+        )
+        kind = "windows" if self.windows else "LD blocks"
+        log.info(
+            "%s %s of up to %s variants%s", f"{len(found):,}", kind, f"{facts['largest']:,}", lost
+        )
+        if facts["distant_ld"] > _STRUCTURE:
+            log.warning(
+                "The samples have structure that the covariates leave: r² between distant variants "
+                "is %.0f times its noise, and %s ignore that. Add ancestry covariates, or use "
+                "--blocks dense.", facts["distant_ld"], kind,
+            )  # fmt: skip
+        return found, facts
+
+
+def stored_bytes(segments: Segments) -> int:
+    return 4 * int(row_offsets(segments.first_partner(0, int(segments.cuts[-1])), 0)[-1])
+
+
+def _check_memory(executor: Executor, entries: int) -> None:
+    needed = 8 * entries * executor.threads  # The matrix, and what it is unpacked from.
+    if executor.client is None and needed > 1 << 30:
+        from distributed.system import MEMORY_LIMIT  # Slow to import.
+
+        if needed > MEMORY_LIMIT:
+            raise GptlError(
+                f"The largest block needs about {needed / 1e9:,.0f} GB with {executor.threads} "
+                f"threads, and there are {MEMORY_LIMIT / 1e9:,.0f} GB. Use smaller blocks, fewer "
+                "variants or fewer --threads."
+            )
+
+
+def provide_ld(
+    executor: Executor, panel: Panel, segments: Segments, design: Design, *, reused: bool
+) -> tuple[Sequence[LdSource], Moments]:
+    """Each split's X'X, and the moments. X'X is stored if it will be reused and there is room."""
+    splits, sizes, n = range(len(design.member)), segments.sizes, len(design.samples)
+    implicit = 2 * n * sizes.sum() < sizes @ sizes
+    _check_memory(executor, int(sizes.max()) * (n // 2 if implicit else int(sizes.max())))
+    room = shutil.disk_usage(executor.folder).free > 2 * len(splits) * stored_bytes(segments)
+    if reused and room and not implicit:
+        return store_ld(
+            executor, panel, segments, design, [executor.folder / f"split-{s}" for s in splits]
+        )
+    source, bare = ImplicitLd if implicit else ComputedLd, design.without_responses()
+    return [source(panel, bare, split) for split in splits], moments(
+        executor, panel, design, "Products"
+    )
+
+
+def statistics_of(
+    found: Moments, split: int, segments: Segments, ld: LdSource, responses: Floats, dof: int
+) -> Statistics:
+    """`responses` are the split's adjusted traits, which lead the design's responses."""
+    xy, yy = found.xy[split, :, : responses.shape[1]], np.einsum("ij,ij->j", responses, responses)
+    return Statistics(
+        segments, ld, found.mean[split], found.diagonal[split], xy, yy, len(responses), dof
+    )

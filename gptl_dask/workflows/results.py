@@ -1,0 +1,130 @@
+"""What a fit gives, in memory and as a folder."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gptl_dask.formats.output import foreign, safe_names, staging, write_table
+from gptl_dask.formats.weights import weights_table, write_catalog
+from gptl_dask.stores import base
+from gptl_dask.workflows.selection import Selection
+from gptl_dask.workflows.training import Training
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+KIND = "fit"
+PROGRAM = "gptl-dask"
+# In the order in which they appear, so that a folder with weights.tsv is complete.
+FILES = ("run.json", "fit.zarr", "accuracy.tsv", "weights.pgs.txt.gz", "weights.tsv")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One trait's result. `weights`, `accuracy`, `details` and `run` are the files' contents."""
+
+    weights: pd.DataFrame = field(repr=False)
+    accuracy: pd.DataFrame
+    run: dict[str, Any] = field(repr=False)
+    _arrays: dict[str, tuple[Sequence[str], Any]] = field(repr=False)
+
+    @cached_property
+    def details(self) -> "xr.Dataset":
+        import xarray as xr  # Slow to import, and the command does without it.
+
+        return xr.Dataset(
+            {name: (dims, np.asarray(data)) for name, (dims, data) in self._arrays.items()}
+        )
+
+
+def _records(table: pd.DataFrame) -> Any:
+    return json.loads(table.to_json(orient="records", double_precision=15))
+
+
+def assemble(training: Training, selection: Selection, facts: dict[str, Any]) -> Fit:
+    written = training.fitted | training.priors.weights.any(axis=1)
+    variants, weights = training.variants[written], selection.weights[written]
+    arrays = base.variant_arrays(variants) | {
+        "variant_fitted": (["variants"], training.fitted[written]),
+        "variant_mean": (["variants"], training.mean[written]),
+        "weight": (["variants"], weights),
+        "scores": (["scores"], np.array(selection.names, object)),
+        "effect": (["variants", "scores"], selection.effects[written]),
+        "ensemble_weight": (["scores"], selection.coefficients),
+    }
+    for name, winner in selection.winners.items():
+        for extra, values in winner.extras.items():
+            spread = np.full(len(variants), np.nan, np.float32)
+            spread[training.fitted[written]] = values
+            arrays[f"{name}_{extra}"] = (["variants"], spread)
+    for name, curve in selection.curves.items():
+        arrays |= {
+            f"{name}_tuning_{key}": ([f"{name}_candidates"], curve[key]) for key in curve.columns
+        }
+
+    samples = {"training": training.problems[-1].target.n}
+    if splits := training.splits:
+        samples |= {"held_out": sum(map(len, splits.held_out)), "test": len(splits.test)}
+    run = {
+        "program": PROGRAM,
+        "versions": {"python": python_version()}
+        | {name: version(name) for name in (PROGRAM, "numpy", "scipy", "numba", "dask", "zarr")},
+        **facts,
+        **training.facts,
+        **selection.facts,
+        "prior_scale": dict(zip(training.priors.names, training.scales[-1].tolist(), strict=True)),
+        "methods": {
+            name: {"setting": dict(winner.setting), "diagnostics": winner.diagnostics}
+            for name, winner in selection.winners.items()
+        },
+        "ensemble": dict(zip(selection.names, selection.coefficients.tolist(), strict=True)),
+        "held_out_accuracy": _records(selection.held_out_accuracy),
+    }
+    run["samples"] = facts.get("samples", {}) | samples
+    run["variants"] = facts["variants"] | {
+        "fitted": int(training.fitted.sum()),
+        "written": len(variants),
+    }
+    table = weights_table(variants, weights, training.mean[written] / 2).reset_index(drop=True)
+    return Fit(table, selection.accuracy, run, arrays)
+
+
+def check_folder(folder: Path) -> None:
+    """Stop if the result would replace a file that no fit wrote."""
+    try:
+        ours = json.loads((folder / "run.json").read_bytes())["program"] == PROGRAM
+    except (OSError, ValueError, KeyError, TypeError):
+        ours = False
+    for path in (folder / name for name in FILES):
+        if path.exists() and not ours:
+            raise foreign(path, "the result of a fit")
+    base.check_replaceable(folder / "fit.zarr", KIND)
+
+
+def write(fit: Fit, folder: Path) -> None:
+    trait, build = fit.run["trait"], fit.run["genome_build"]
+    with staging(folder) as stage:
+        write_table(stage / "weights.tsv", fit.weights)
+        write_catalog(
+            stage / "weights.pgs.txt.gz", fit.weights, safe_names([trait])[0], trait, build
+        )
+        write_table(stage / "accuracy.tsv", fit.accuracy)
+        with base.writing(stage / "fit.zarr", KIND) as attributes:
+            base.write_arrays(stage / "fit.zarr", fit._arrays)
+            attributes.update(trait=trait, genome_build=build, methods=fit.run["methods"])
+        (stage / "run.json").write_text(json.dumps(fit.run, indent=2) + "\n", encoding="utf-8")
+        check_folder(folder)
+        for name in reversed(FILES[1:]):
+            if (folder / name).exists():
+                (folder / name).rename(stage / f"old-{name}")
+        for name in FILES:
+            shutil.move(stage / name, folder / name)

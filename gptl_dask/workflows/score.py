@@ -1,0 +1,67 @@
+"""Scores per person."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gptl_dask.errors import GptlError
+from gptl_dask.execution.executor import executing
+from gptl_dask.formats.output import new_table, write_table
+from gptl_dask.formats.samples import SampleSet, TableSource
+from gptl_dask.formats.weights import read_weights
+from gptl_dask.passes.scoring import score_panel
+from gptl_dask.stores.genotypes import GenotypeSource
+from gptl_dask.types import StrPath
+from gptl_dask.workflows.alignment import MIN_OVERLAP, WeightSources, align, named
+from gptl_dask.workflows.cohort import VariantSet, read_markers, read_people
+
+
+def score(
+    genotypes: GenotypeSource,
+    weights: WeightSources | Mapping[str, TableSource],
+    *,
+    out: StrPath | None = None,
+    keep: SampleSet | None = None,
+    remove: SampleSet | None = None,
+    extract: VariantSet | None = None,
+    min_overlap: float = MIN_OVERLAP,
+    threads: int | None = None,
+    cluster: Any = None,
+    work: StrPath | None = None,
+) -> pd.DataFrame:
+    """Σ weight × effect-allele count: `FID`, `IID` and a column for each table of weights.
+
+    A missing call or an absent variant counts as twice the frequency stored with the weights.
+    With no such frequency, a missing call counts as the samples' mean, and an absent variant as 0.
+    """
+    sources = named(weights, taken=["FID", "IID"])
+    if not sources:
+        raise GptlError("No weights are given.")
+    with ExitStack() as stack:
+        path = (
+            None
+            if out is None
+            else stack.enter_context(new_table(Path(out), ["FID", "IID", *sources]))
+        )
+        executor = stack.enter_context(executing(threads, cluster, work or (path and path.parent)))
+        markers = read_markers(genotypes, extract)
+        people = read_people(markers.genotypes.samples, keep=keep, remove=remove)
+        aligned = [
+            align(read_weights(source), markers.variants, min_overlap, markers.wanted)
+            for source in sources.values()
+        ]
+        samples = np.sort(people.chosen)
+        matrix, means = (
+            np.column_stack([a.weight for a in aligned]),
+            np.column_stack([a.mean for a in aligned]),
+        )
+        sums = score_panel(executor, markers.panel, samples, matrix, means, "Scoring")
+        columns = pd.DataFrame(sums + [a.constant for a in aligned], columns=list(sources))
+        table = pd.concat([people.ids.iloc[samples].reset_index(drop=True), columns], axis=1)
+        if path:
+            write_table(path, table)
+    return table

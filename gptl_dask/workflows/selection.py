@@ -1,0 +1,186 @@
+"""From the training problems to the final score: tune, refit, combine, check and test."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gptl_dask.errors import GptlError
+from gptl_dask.execution.executor import Executor
+from gptl_dask.passes.panel import Panel
+from gptl_dask.passes.scoring import score_panel
+from gptl_dask.tuning import ensemble, metrics
+from gptl_dask.tuning.search import Fold, Trial, Winner, not_converged, recover, refit, search
+from gptl_dask.tuning.splits import Splits
+from gptl_dask.types import Floats
+from gptl_dask.workflows.cohort import People
+from gptl_dask.workflows.plan import Entry, Plan
+from gptl_dask.workflows.training import Training, mean_of_priors
+
+log = logging.getLogger(__name__)
+
+ACCURACY_COLUMNS = ["score", "set", "n", "r", "r2", "r2_se", "slope"]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The scores are the sources and then the methods."""
+
+    names: list[str]
+    effects: Floats  # [variant, score]. A source's are multiplied by its scale.
+    coefficients: Floats  # Of each score in the final one.
+    winners: dict[str, Winner]
+    curves: dict[str, pd.DataFrame]
+    accuracy: pd.DataFrame
+    held_out_accuracy: pd.DataFrame
+    facts: dict[str, Any]
+
+    @property
+    def weights(self) -> Floats:
+        return np.asarray(self.effects @ self.coefficients)
+
+
+@dataclass(frozen=True)
+class _Tuned:
+    entries: list[Entry]
+    winners: list[Winner]
+    coefficients: Floats
+    curves: dict[str, pd.DataFrame]
+    measured: pd.DataFrame | None
+
+
+def _untuned(executor: Executor, plan: Plan, training: Training, tested: bool) -> _Tuned:
+    final, priors = training.problems[-1], len(training.priors.names)
+    segments = len(final.target.segments)
+    if plan.needs_tuning(priors, segments):
+        raise GptlError(
+            "There are settings or ensemble weights to tune, and no samples to tune them on. Add "
+            "--genotypes and --pheno of other people, or fix one method with --set and --no-ensemble."
+        )
+    entries = [
+        e for e in plan.entries if e.eligible or (tested and e.method.is_fixed(e.options, segments))
+    ]
+    chosen = [(Trial(e.method, e.options), e.method.grid(final, e.options)[0]) for e in entries]
+    coefficients = np.append(np.zeros(priors), [entry.eligible for entry in entries])
+    return _Tuned(entries, refit(executor, final, chosen), coefficients, {}, None)
+
+
+def _tuned(
+    executor: Executor,
+    plan: Plan,
+    training: Training,
+    splits: Splits,
+    panel: Panel,
+    people: People,
+    trait: str,
+) -> _Tuned:
+    held_out, final = np.concatenate(splits.held_out), training.problems[-1]
+    adjustment = people.adjustment(held_out)
+    y = adjustment.trait(people.traits[trait][held_out], trait)
+    scaled = [
+        scores * scale
+        for scores, scale in zip(training.prior_scores, training.scales, strict=False)
+    ]
+    folds = [
+        Fold(problem, panel[training.fitted], samples, mean_of_priors(scores))
+        for problem, samples, scores in zip(
+            training.problems, splits.held_out, scaled, strict=False
+        )
+    ]
+    judging = splits.judging_folds()
+    trials = [Trial(entry.method, entry.options) for entry in plan.entries]
+    search(executor, folds, final, trials, y, adjustment.scores)
+
+    pairs = list(zip(plan.entries, trials, strict=True))
+    left = [(entry, trial) for entry, trial in pairs if trial.settings]
+    for entry, trial in pairs:
+        if not trial.settings and (entry.required or not any(e.eligible for e, _ in left)):
+            raise not_converged(entry.method)
+    sources = adjustment.scores(np.concatenate(scaled))
+    count = sources.shape[1]
+    members = [sources[:, [k]] for k in range(count)] + [trial.scores for _, trial in left]
+    eligible = np.array([plan.ensemble] * count + [entry.eligible for entry, _ in left])
+    choice = ensemble.choose(y, members, eligible, plan.ensemble)
+    honest = ensemble.cross_fitted(y, members, eligible, plan.ensemble, judging, choice)
+    honest[:, :count] = adjustment.scores(np.concatenate(training.prior_scores))
+
+    picks = list(zip((trial for _, trial in left), choice.picks[count:], strict=True))
+    if splits.refits:
+        winners = refit(executor, final, [(trial, trial.settings[pick]) for trial, pick in picks])
+    else:
+        winners = [recover(final, trial, pick) for trial, pick in picks]
+    curves = {
+        entry.name: pd.DataFrame(trial.settings).assign(r=metrics.correlations(y, scores))
+        for (entry, trial), scores in zip(left, members[count:], strict=True)
+    }
+    measured = metrics.accuracy(y, honest, adjustment.dof)
+    return _Tuned([entry for entry, _ in left], winners, choice.weights, curves, measured)
+
+
+def _within_variance(training: Training, weights: Floats, calibrated: bool) -> tuple[float, float]:
+    """The factor that keeps the score's variance within the trait's, and the share that results."""
+    if not weights.any():
+        log.warning("No score predicts the held-out samples, so every weight is 0")
+        return 1.0, 0.0
+    share = training.variance_share(weights)
+    if share <= 1 + 1e-4:
+        return 1.0, share
+    if not calibrated:
+        raise GptlError(
+            f"The fitted score has {share:.3g} times the variance of the trait, so there is no "
+            "result. Either the prior is on another scale (leave prior_scale out), or the blocks "
+            "ignore too much LD (use --blocks dense). Holding samples out with --folds also corrects it."
+        )
+    log.info("The score is scaled by %.3f, to have no more variance than the trait", share**-0.5)
+    return share**-0.5, 1.0
+
+
+def select(
+    executor: Executor,
+    plan: Plan,
+    training: Training,
+    panel: Panel | None,
+    people: People | None,
+    trait: str,
+) -> Selection:
+    """`panel` and `people` are the cohort's, if there is one."""
+    splits, priors = training.splits, training.priors
+    tested = bool(splits and len(splits.test))
+    if splits and splits.held_out and panel is not None and people:
+        tuned = _tuned(executor, plan, training, splits, panel, people, trait)
+    else:
+        tuned = _untuned(executor, plan, training, tested)
+
+    scaled = priors.weights * training.scales[-1]
+    columns = []
+    for entry, winner in zip(tuned.entries, tuned.winners, strict=True):
+        columns.append(entry.method.transfers * mean_of_priors(scaled))
+        columns[-1][training.fitted] += winner.effects
+    effects = np.column_stack([scaled, *columns])
+    calibrated = tuned.measured is not None
+    factor, share = _within_variance(training, effects @ tuned.coefficients, calibrated)
+    coefficients = tuned.coefficients * factor
+
+    names = [f"source:{name}" for name in priors.names] + [entry.name for entry in tuned.entries]
+    rows = names + ["ensemble" if plan.ensemble else "final"] * calibrated
+    accuracy = held_out = pd.DataFrame(columns=ACCURACY_COLUMNS)
+    if splits and tuned.measured is not None:
+        accuracy = held_out = tuned.measured.assign(score=rows, set=splits.kind)[ACCURACY_COLUMNS]
+    if tested and splits and panel is not None and people:
+        weights = np.column_stack([priors.weights, *columns, effects @ coefficients])[
+            :, : len(rows)
+        ]
+        scores = score_panel(
+            executor, panel, splits.test, weights, training.mean[:, None], "Testing"
+        )
+        adjustment = people.adjustment(splits.test)
+        y = adjustment.trait(people.traits[trait][splits.test], f"{trait} in the test samples")
+        measured = metrics.accuracy(y, adjustment.scores(scores), adjustment.dof)
+        accuracy = measured.assign(score=rows, set="test")[ACCURACY_COLUMNS]
+    winners = {
+        entry.name: winner for entry, winner in zip(tuned.entries, tuned.winners, strict=True)
+    }
+    facts = {"training_variance_share": share, "variance_cap_factor": factor}
+    return Selection(names, effects, coefficients, winners, tuned.curves, accuracy, held_out, facts)
