@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BlockMatrix", "Fit", "GptlError", "Solutions", "TraitsFailed", "bmm", "convert", "demo",
-    "evaluate", "fit", "gdes", "get_cor", "get_ss", "gwas", "info", "open_calls", "open_store", "pr",
-    "read_xx", "score", "stats",
+    "evaluate", "fit", "gdes", "get_cor", "get_ss", "gwas", "info", "open_calls", "open_store",
+    "pr", "read_xx", "score", "stats",
 ]  # fmt: skip
 
 # Names load on first use, so that `gptl --help` does not wait for Numba and pandas.

@@ -1,19 +1,19 @@
 """Options that mean the same wherever they occur. Defaults live in the functions that take them."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 import click
 
-F = TypeVar("F", bound=Callable[..., Any])
+Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def option(flag: str, metavar: str, text: str, *names: str, **more: Any) -> Callable[[F], F]:
+def option(flag: str, metavar: str, text: str, *names: str, **more: Any) -> Decorator:
     return click.option(flag, *names, metavar=metavar, help=text, **more)
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
-    def decorate(function: F) -> F:
+def together(*options: Decorator) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         for each in reversed(options):
             function = each(function)
         return function
@@ -53,12 +53,12 @@ def parse_settings(
     return settings
 
 
-def genotypes(*, required: bool = True) -> Callable[[F], F]:
+def genotypes(*, required: bool = True) -> Decorator:
     text = "A store, or a PLINK fileset. Repeat it, or write chr{chrom}, for one per chromosome."
     return option("--genotypes", "G", text, multiple=True, required=required)
 
 
-def traits(*, required: bool) -> Callable[[F], F]:
+def traits(*, required: bool) -> Decorator:
     return together(
         option(
             "--pheno",
@@ -85,22 +85,22 @@ def traits(*, required: bool) -> Callable[[F], F]:
     )
 
 
-samples: Any = together(
+samples = together(
     option("--keep", "SET", "Samples to use: a file of IDs, or FILE:COLUMN=A,B."),
     option("--remove", "SET", "Samples to leave out."),
 )
-extract: Any = option("--extract", "FILE", "Variants to use, one ID a line.")
-filters: Any = together(
+extract = option("--extract", "FILE", "Variants to use, one ID a line.")
+filters = together(
     option("--maf", "X", "Least minor allele frequency. [default: 0.01]", type=float),
     option("--max-missing", "X", "Most missing calls, as a share. [default: 0.1]", type=float),
 )
-min_overlap: Any = option(
+min_overlap = option(
     "--min-overlap",
     "X",
     "Least share of a table's weight that must match. [default: 0.5]",
     type=float,
 )
-layout: Any = together(
+layout = together(
     option("--blocks", "HOW", "LD blocks: auto (default), dense, chromosome or a BED file."),
     option(
         "--windows",
@@ -109,10 +109,10 @@ layout: Any = together(
         callback=_windows,
     ),
 )
-build: Any = option("--build", "NAME", "The genome build, to be recorded.")
-seed: Any = option("--seed", "N", "For splits and samplers. [default: 1]", type=int)
-threads: Any = option("--threads", "N", "[default: the cores allotted]", type=int)
-execution: Any = together(
+build = option("--build", "NAME", "The genome build, to be recorded.")
+seed = option("--seed", "N", "For splits and samplers. [default: 1]", type=int)
+threads = option("--threads", "N", "[default: the cores allotted]", type=int)
+execution = together(
     threads,
     option("--cluster", "ADDRESS", "A Dask scheduler to run the tasks on."),
     option("--work", "DIR", "Where to put temporary files. [default: beside the output]"),

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import gettempdir
 from typing import Any, TypeVar
 
+import dask.local
 import dask.threaded
 from dask.system import CPU_COUNT
 
@@ -48,9 +49,13 @@ class Executor:
             for index, task in enumerate(tasks):
                 graph["task", index] = (task,)
                 graph["taken", index] = (take, ("task", index), ("taken", index - 1))
+            last = ("taken", len(tasks) - 1)
+            if self.threads == 1:
+                dask.local.get_sync(graph, last)
+                return
             # Leaving the pool waits for running tasks, so none outlives an error.
             with ThreadPoolExecutor(self.threads) as pool:
-                dask.threaded.get(graph, ("taken", len(tasks) - 1), pool=pool)
+                dask.threaded.get(graph, last, pool=pool)
 
     def map(self, label: str, tasks: Sequence[Callable[[], R]]) -> list[R]:
         results: list[R] = []

@@ -1,6 +1,7 @@
 """What every source of genotypes provides."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -33,4 +34,4 @@ class Genotypes:
 def spans(rows: Ints) -> list[tuple[int, int]]:
     """The ranges of places in `rows` over which the values are consecutive."""
     edges = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
-    return [(a, b) for a, b in zip(edges, edges[1:], strict=False) if a < b]
+    return [(a, b) for a, b in pairwise(edges) if a < b]

@@ -30,7 +30,7 @@ def staging(folder: Path) -> Iterator[Path]:
             stage = Path(tempfile.mkdtemp(prefix=".gptl-", dir=folder)).resolve()
         except OSError as error:
             raise GptlError(
-                f"Cannot write in {folder}: {error.strerror}. Choose a folder that you can write to."
+                f"Cannot write in {folder}: {error.strerror}. Choose a writable folder."
             ) from None
         yield stage
     finally:

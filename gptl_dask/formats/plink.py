@@ -28,7 +28,7 @@ class _Bed:
     stamp: tuple[int, int]
 
     def read_into(self, rows: Ints, out: Bytes) -> None:
-        with open(self.path, "rb", buffering=1 << 12) as file:  # noqa: PTH123
+        with Path(self.path).open("rb") as file:
             if self.variant_major:
                 for a, b in spans(rows):
                     file.seek(3 + int(rows[a]) * out.shape[1])
@@ -103,7 +103,7 @@ def _six_columns(path: str) -> Table:
     # A .fam may carry further traits.
     if table.cells.shape[1] < 6 or (table.cells.shape[1] > 6 and path.endswith(".bim")):
         raise GptlError(
-            f"{path}, line {table.cells.index[0]}: {table.cells.shape[1]} fields, where PLINK has 6."
+            f"{path}, line {table.cells.index[0]}: {table.cells.shape[1]} fields, not 6."
         )
     return table
 
@@ -162,7 +162,8 @@ def open_plink(names: Sequence[str]) -> Genotypes:
                 "fileset with its .bed, .bim and .fam."
             )
     samples = _samples(filesets[0] + ".fam")
-    beds, tables = [], []
+    beds: list[_Bed] = []
+    tables = []
     for prefix in filesets:
         if beds and not _samples(prefix + ".fam").equals(samples):
             raise GptlError(

@@ -61,9 +61,8 @@ class Table:
         if bad.any():
             cells = self.cells[column][np.asarray(bad)]
             line = cells.index.min()
-            raise GptlError(
-                f"{self.name}, line {line}: {cells.loc[[line]].iloc[0]!r} in column {column} {problem}"
-            )
+            value = cells.loc[[line]].iloc[0]
+            raise GptlError(f"{self.name}, line {line}: {value!r} in column {column} {problem}")
 
     def blank(self, column: str) -> Bools:
         return self.cells[column].str.lower().isin(BLANK).to_numpy()

@@ -72,7 +72,7 @@ def from_rows(pieces: Iterable[Array], size: int, width: int, implicit: bool) ->
 
 @helper
 def diagonal(ld: Ld, j: int) -> float:
-    return ld.panels[j, j % PANEL]  # type: ignore[no-any-return]
+    return ld.panels[np.uint64(j), j & (PANEL - 1)]  # type: ignore[no-any-return]
 
 
 @helper

@@ -56,7 +56,7 @@ def _panel_products(ld: Ld, top: int, vectors: Singles, out: Singles) -> None:
     rows, top_ = ld.matrix, np.uint64(top)
     a = b = c = d = e = f = g = h = splat(_get(vectors, 0), 0)
     for i in range(np.uint64(rows.shape[1] if ld.implicit else ld.size)):
-        vector = _get(vectors, np.int64(i))
+        vector = _get(vectors, int(i))
         a = fma(rows[top_, i], vector, a)
         b = fma(rows[top_ + np.uint64(1), i], vector, b)
         c = fma(rows[top_ + np.uint64(2), i], vector, c)
@@ -119,14 +119,13 @@ def stretch_terms(
 
 @helper
 def _conditional(
-    pull: Vector, x: float, j: int, centres: Singles, globals_: Singles, terms: Singles
-) -> None:
-    """Fill `terms` with each component's probability, mean and variance."""
-    count = centres.shape[1]
+    pull: Vector, x: float, centres: Singles, j: int, count: int, globals_: Singles, terms: Singles
+) -> Vector:
+    """Fill `terms` with each component's weight, mean and variance. Returns the total weight."""
     noise = _get(globals_, 0)
     half_precision, best = 0.5 / noise, splat(pull, -3e38)
     for k in range(count):
-        centre, variance = centres[j, k], _get(globals_, 1 + k)
+        centre, variance = centres[np.uint64(j), k], _get(globals_, 1 + k)
         inverse = 1.0 / fma(x, variance, noise)
         shrink, rest = variance * inverse, pull - x * centre
         exponent = fma(centre, pull + rest, shrink * rest * rest) * half_precision
@@ -137,11 +136,12 @@ def _conditional(
         _put(terms, 4 * k + 3, _get(globals_, 1 + count + k) * sqrt(noise * inverse))
     weights = splat(pull, 0)
     for k in range(count):
-        weight = _get(terms, 4 * k + 3) * _exp(_get(terms, 4 * k) - best)
+        weight = splat(pull, 1)
+        if count > 1:
+            weight = _get(terms, 4 * k + 3) * _exp(_get(terms, 4 * k) - best)
         _put(terms, 4 * k, weight)
         weights += weight
-    for k in range(count):
-        _put(terms, 4 * k, _get(terms, 4 * k) / weights)
+    return weights
 
 
 @helper
@@ -169,11 +169,29 @@ def _summarise(
             _bump(sums, (OVERLAP + other) * count + k, _get(terms, 4 * k) * _get(terms, 4 * other))
 
 
+@helper
+def _draw_panel(rng: np.random.Generator, draws: Singles, independent: bool, mixed: bool) -> None:
+    """A normal and a uniform for each variant of a panel.
+
+    Independent lanes come in antithetic pairs, which halves the draws and steadies their mean.
+    """
+    for a in range(PANEL):
+        if independent:
+            for lane in range(LANES // 2):
+                normal, uniform = rng.standard_normal(), rng.random() if mixed else 0.0
+                draws[2 * a, lane], draws[2 * a, LANES // 2 + lane] = normal, -normal
+                draws[2 * a + 1, lane], draws[2 * a + 1, LANES // 2 + lane] = uniform, 1 - uniform
+        else:
+            _put(draws, 2 * a, splat(_get(draws, 0), rng.standard_normal()))
+            _put(draws, 2 * a + 1, splat(_get(draws, 0), rng.random() if mixed else 0.0))
+
+
 @kernel
 def sweep_mixture(
     ld: Ld,
     residual: Singles,
     centres: Singles,
+    components: tuple[int, ...],
     globals_: Singles,
     state: Singles,
     image: Singles,
@@ -185,34 +203,32 @@ def sweep_mixture(
 ) -> Floats:
     """Advance the chains, and summarise the core's variants.
 
+    `components` has an entry for each column of `centres`, which lets the compiler unroll them.
     `globals_` is σ², then each vₖ, then each πₖ. `image` is Xd, and is used only where X'X is
     implicit. Means are summed into `field`, or nowhere if that is −1. Lanes that are not
     `independent` share their random numbers, which is cheaper, and suits lanes that differ in
     their globals. The summary describes the last sweep, but FIT is the change in RSS over all.
     """
-    count, rows = centres.shape[1], state.shape[1]
+    count, rows = len(components), state.shape[1]
     products, changes = np.empty((PANEL, LANES), np.float32), np.empty((PANEL, LANES), np.float32)
-    terms = np.empty((4 * count, LANES), np.float32)
-    normals, uniforms = np.zeros((PANEL, LANES), np.float32), np.zeros((PANEL, LANES), np.float32)
+    terms, draws = (
+        np.empty((4 * count, LANES), np.float32),
+        np.zeros((2 * PANEL, LANES), np.float32),
+    )
     sums = np.zeros((OVERLAP + count, count, LANES), np.float32)
     vectors = image if ld.implicit else state[EFFECT]
-    zero = splat(_get(normals, 0), 0)
+    zero = fit = splat(_get(draws, 0), 0)
     for sweep in range(sweeps):
         for top in range(0, ld.size, PANEL):
-            for a in range(PANEL):
-                for lane in range(LANES if independent else 1):
-                    normals[a, lane] = rng.standard_normal()
-                    uniforms[a, lane] = rng.random() if count > 1 else 0.0
-                _put(changes, a, zero)
+            _draw_panel(rng, draws, independent, count > 1)
             _panel_products(ld, top, vectors, products)
+            for a in range(PANEL):
+                _put(changes, a, zero)
             for a in range(min(PANEL, ld.size - top)):
-                j, product = top + a, _get(products, a)
-                for before in range(a):
-                    product = fma(ld.panels[j, before], _get(changes, before), product)
-                x, old, gradient = diagonal(ld, j), _get(state, j), residual[j] - product
-                _conditional(fma(x, old, gradient), x, j, centres, globals_, terms)
-                uniform = _get(uniforms, a) if independent else splat(zero, uniforms[a, 0])
-                normal = _get(normals, a) if independent else splat(zero, normals[a, 0])
+                j = top + a
+                x, old, gradient = diagonal(ld, j), _get(state, j), residual[j] - _get(products, a)
+                weights = _conditional(fma(x, old, gradient), x, centres, j, count, globals_, terms)
+                normal, uniform = _get(draws, 2 * a), _get(draws, 2 * a + 1) * weights
                 chosen, centre = zero, splat(zero, centres[j, 0])
                 new, below = fma(sqrt(_get(terms, 2)), normal, _get(terms, 1)), _get(terms, 0)
                 for k in range(1, count):
@@ -222,14 +238,19 @@ def sweep_mixture(
                     centre = where(later, splat(zero, centres[j, k]), centre)
                     below += _get(terms, 4 * k)
                 change = new - old
+                for b in range(PANEL):
+                    _put(products, b, fma(ld.panels[np.uint64(j), b], change, _get(products, b)))
                 _put(changes, a, change)
                 _put(state, j, new)
                 _put(state, CENTRE * rows + j, centre)
-                _bump(sums, FIT * count, change * (x * change - 2.0 * gradient))
+                fit = fma(change, x * change - 2.0 * gradient, fit)
+                for k in range(count):
+                    _put(terms, 4 * k, _get(terms, 4 * k) / weights)
                 if field >= 0:
                     _record(state, j, field, terms, count)
                 if sweep == sweeps - 1 and core[0] <= j < core[1]:
                     _summarise(sums, terms, count, chosen, new - centre)
             if ld.implicit:
                 _panel_move(ld, top, changes, 0, image)
+    _put(sums, FIT * count, fit)
     return sums.astype(np.float64)

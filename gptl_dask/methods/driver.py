@@ -85,7 +85,8 @@ def _stream(key: tuple[int, ...], solver: Solver, segment: int, turn: int) -> Ra
     def random() -> np.random.Generator:
         if not generator:
             candidate = zlib.crc32(type(solver).__name__.encode())
-            generator.append(np.random.default_rng([*key, candidate, segment + 1, turn]))
+            bits = np.random.SFC64([*key, candidate, segment + 1, turn])
+            generator.append(np.random.Generator(bits))
         return generator[0]
 
     return random
@@ -102,7 +103,7 @@ def _cores(results: Sequence[Array], cores: Sequence[slice]) -> Singles:
 def _all_rounds(
     run: _Run, number: int, solver: Solver, sink: Sink
 ) -> tuple[Any, Mapping[int, Any]]:
-    """A problem that is one run needs no scheduler between rounds, so they can be many and short."""
+    """One run needs no scheduler between rounds, so they can be many and short."""
     indices, pieces = zip(*run.pieces(), strict=True)
     streams = [_stream(run.key, solver, index, 0) for index in (*indices, -1)]
     states: list[Any] = [None] * len(pieces)
@@ -195,8 +196,9 @@ def _solve_by_rounds(executor: Executor, job: Job, label: str) -> list[Any]:
                 solver, turn = job.solvers[number], turns[number].turn
                 random = _stream(job.problem.key, solver, -1, turn)
                 shared[number] = solver.reduce(total, shared[number], turn, random)
-    for path in executor.folder.glob(f"{stem}-*"):
-        path.unlink()
+    for path in executor.folder.iterdir():
+        if path.name.startswith(stem):
+            path.unlink()
     return shared
 
 
@@ -223,10 +225,10 @@ def solve(executor: Executor, jobs: Sequence[Job], label: str) -> list[list[Any]
 
 def solve_whole(
     executor: Executor, problem: Problem, solvers: Sequence[Solver], label: str
-) -> list[tuple[Singles, list[dict[str, float]]]]:
+) -> list[tuple[Floats, list[dict[str, float]]]]:
     """Each solver's results stitched genome-wide, and its diagnostics."""
     size = len(problem.residual)
-    results = [np.empty((len(s.settings), 1 + len(s.extras), size), np.float32) for s in solvers]
+    results = [np.empty((len(s.settings), 1 + len(s.extras), size)) for s in solvers]
 
     def gather(number: int, cores: slice, values: Singles) -> None:
         results[number][..., cores] = values

@@ -119,8 +119,8 @@ class Pr(Method):
             least = _LEAST_RIDGE * problem.mean_diagonal / problem.size_ratio
             if penalties.min() < least * (1 - 1e-9):
                 raise GptlError(
-                    f"lambda={penalties.min():g} is too small to solve reliably at alpha=0. It must "
-                    f"be at least {least:.3g}, a hundredth of the mean diagonal of X'X."
+                    f"lambda={penalties.min():g} is too small to solve reliably at alpha=0. "
+                    f"It must be at least {least:.3g}, a hundredth of the mean diagonal of X'X."
                 )
             solvers.append(Ridge(ridges, penalties * problem.size_ratio))
         if others := [s for s in settings if s["alpha"] > 0]:

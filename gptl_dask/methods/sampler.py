@@ -44,7 +44,7 @@ class Chains:
 
     @cached_property
     def packed(self) -> Floats:
-        return np.concatenate([self.noise[None], self.variance, self.weight])
+        return np.asarray(np.concatenate([self.noise[None], self.variance, self.weight]))
 
 
 @dataclass(frozen=True)
@@ -107,9 +107,10 @@ class Sampler(Solver):
             chain[mixture.EFFECT] += more * (chain[mixture.EFFECT] - chain[mixture.CENTRE])
             image += more * spread_image
         sweeps, field = self.schedule[turn]
+        core, independent = (piece.core.start, piece.core.stop), len(self.settings) <= LANES // 2
         sums = mixture.sweep_mixture(
-            ld, residual, centres, shared.packed.astype(np.float32), chain, image,
-            (piece.core.start, piece.core.stop), sweeps, field, len(self.settings) <= LANES // 2, random(),
+            ld, residual, centres, (0,) * count, shared.packed.astype(np.float32), chain, image,
+            core, sweeps, field, independent, random(),
         )  # fmt: skip
         if turn == self.rounds - 1:
             return self._results(piece, chain, centres)

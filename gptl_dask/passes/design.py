@@ -1,7 +1,7 @@
 """The samples of a pass, with their covariates and traits.
 
-Samples come in *parts*, such as folds. A *split* is a union of parts, such as a training set. A pass
-takes raw moments once per part, and derives each split's statistics from their sum.
+Samples come in *parts*, such as folds. A *split* is a union of parts, such as a training set. A
+pass takes raw moments once per part, and derives each split's statistics from their sum.
 """
 
 from collections.abc import Sequence
@@ -76,7 +76,7 @@ class Design:
 def make_design(
     parts: Sequence[Ints], covariates: Floats | None = None, member: Bools | None = None
 ) -> Design:
-    """`covariates` has a row for each sample of each part in turn. By default, one split has all."""
+    """`covariates` has a row for each sample of each part in turn. The default split is all."""
     order = np.concatenate([np.append(part, np.full(-len(part) % PART, -1)) for part in parts])
     sizes = np.array([len(part) for part in parts])
     bounds = np.append(0, np.cumsum(sizes + -sizes % PART))

@@ -37,7 +37,7 @@ def score_panel(
 
     Variants with no weight are not read.
     """
-    used = weights.any(axis=1)
+    used = np.flatnonzero(weights.any(axis=1))
     panel, weights, mean = panel[used], weights[used], mean[used]
     unknown = (np.isnan(mean) & (weights != 0)).any(axis=1)
     if unknown.any():

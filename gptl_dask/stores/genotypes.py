@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -32,7 +33,7 @@ class StoredCalls:
         # One chunk at a time, so that Zarr's own threads do not exceed --threads.
         out = np.empty((len(rows), -(-self.n_samples // 4)), np.uint8)
         edges = np.flatnonzero(np.diff(rows // self.chunk, prepend=-1, append=-1))
-        for a, b in zip(edges, edges[1:], strict=False):
+        for a, b in pairwise(edges):
             block = base.read_array(self.path, _CALLS, slice(rows[a], rows[b - 1] + 1))
             out[a:b] = block if len(block) == b - a else block[rows[a:b] - rows[a]]
         return out

@@ -18,7 +18,7 @@ from gptl_dask.passes.panel import Panel
 from gptl_dask.passes.scoring import centred_scores
 from gptl_dask.stores import scratch
 from gptl_dask.tuning.ensemble import best_candidate
-from gptl_dask.types import Floats, Ints, Singles
+from gptl_dask.types import Array, Floats, Ints, Singles
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Fold:
 class Winner:
     setting: Setting
     effects: Floats  # b − b0 for a method that transfers, else b.
-    extras: dict[str, Singles]
+    extras: dict[str, Array]
     diagnostics: dict[str, float]
 
 
@@ -153,7 +153,7 @@ def search(
     trait: Floats,
     adjust: Callable[[Floats], Floats],
 ) -> None:
-    """Fill in the trials. If the final training set is the one fold, its results are kept on disk."""
+    """Fill in the trials. If no refit follows, all results are kept on disk."""
     wanted = [(trial, trial.method.grid(final, trial.options)) for trial in trials]
     for extension in range(MOST_EXTENSIONS + 1):
         label = "Extending grids" if extension else "Fitting"
@@ -182,7 +182,7 @@ def not_converged(method: Method) -> GptlError:
 
 
 def _winner(
-    method: Method, setting: Setting, values: Singles, extras: Sequence[str], found: Any
+    method: Method, setting: Setting, values: Array, extras: Sequence[str], found: Any
 ) -> Winner:
     if not (np.isfinite(values).all() and found.get("converged", 1)):
         raise not_converged(method)

@@ -91,7 +91,7 @@ def _deal(groups: Ints, count: int, key: list[int]) -> Ints:
     numbers, sizes = _shuffled(groups, key)
     if len(sizes) < count:
         raise GptlError(
-            f"{len(groups):,} samples in {len(sizes):,} families cannot be split into {count} folds. "
+            f"{len(groups):,} samples in {len(sizes):,} families do not make {count} folds. "
             "Use more samples or fewer --folds, or give smaller families with --groups."
         )
     totals, folds = [0] * count, np.empty(len(sizes), np.int64)
@@ -104,8 +104,8 @@ def _deal(groups: Ints, count: int, key: list[int]) -> Ints:
 def _enough(samples: Ints, purpose: str) -> None:
     if len(samples) < FEWEST_SAMPLES:
         raise GptlError(
-            f"Only {len(samples)} samples with the trait and all covariates are left for {purpose}, "
-            f"and {FEWEST_SAMPLES} are needed. Check the sample sets."
+            f"Only {len(samples)} samples with the trait and all covariates are left for "
+            f"{purpose}, and {FEWEST_SAMPLES} are needed. Check the sample sets."
         )
 
 
@@ -122,7 +122,7 @@ def divide(
 ) -> Splits:
     """Take out the test and tuning samples, each given as a mask or a share, and their relatives.
 
-    They are chosen before `usable` is consulted, so a test sample's data cannot move another sample.
+    They are chosen before `usable` is consulted, so a test sample's data move no other sample.
     If the cohort does not train, the samples that are left tune, unless others are given for that.
     """
     if (

@@ -41,7 +41,7 @@ class Match:
 
 
 def _pairs(source: Ints, target: Ints) -> Ints:
-    """Every pair of rows with the same key, as source × len(target) + target. −1 matches nothing."""
+    """Every pair of rows with the same key, as source × len(target) + target. −1 has none."""
     order = np.argsort(target, kind="stable")
     first, last = (np.searchsorted(target[order], source, side) for side in ("left", "right"))
     counts = np.where((source < 0) | (last - first > _MOST_REPEATS), 0, last - first)
@@ -113,7 +113,7 @@ def match(source: pd.DataFrame, target: pd.DataFrame) -> Match:
     telling = (sign != 0) & ~symmetric & (other >= 0) & (uncounted >= 0)
     telling &= np.bincount(s[telling], minlength=len(source))[s] == 1
     flips = int(np.count_nonzero(telling & (direct == 0)))
-    share = flips / max(np.count_nonzero(telling), 1)
+    share = flips / max(int(telling.sum()), 1)
     outcome = np.full(len(source), _ABSENT)
     outcome[s] = _ALLELES
     outcome[s[sign != 0]] = _STRAND

@@ -58,10 +58,10 @@ def allele_codes(*columns: "pd.Series[str]") -> tuple[list[Ints], Array]:
 
 
 def canonical(table: pd.DataFrame) -> tuple[pd.DataFrame, Ints, Bools]:
-    """The table in position order and canonical orientation, with its old rows and what was swapped.
+    """The table in canonical order and orientation, with its old rows and what was swapped.
 
-    Variants with no position keep the file's order. The allele to count depends on the letters
-    alone, and is the same on either strand: A or T before C or G, then alphabetical order.
+    The order is by position, and the file's where there is none. The allele to count depends on
+    the letters alone, and is the same on either strand: A or T before C or G, then alphabetical.
     """
     (effect, other), names = allele_codes(table["effect_allele"], table["other_allele"])
     preferred = sorted(range(len(names)), key=lambda k: (names[k] in {"C", "G"}, names[k]))

@@ -68,7 +68,8 @@ def checked_match(
             f"they have {shown[1]}. Check the IDs, the alleles and the genome build."
         )
     share = losses["matched"]["weight"]
-    summary = f"{name}: {len(found.source):,} of {len(source):,} variants match, with {share:.1%} of the weight"
+    counts = f"{len(found.source):,} of {len(source):,}"
+    summary = f"{name}: {counts} variants match, with {share:.1%} of the weight"
     if share < min_overlap:
         raise GptlError(
             f"{summary} ({lost}). Check the IDs and the genome build, or lower --min-overlap to go "

@@ -22,7 +22,7 @@ from gptl_dask.methods.options import Values, distribute
 from gptl_dask.methods.product import xx_times
 from gptl_dask.stores.statistics import Statistics
 from gptl_dask.tuning.search import not_converged
-from gptl_dask.types import Floats, Singles
+from gptl_dask.types import Floats
 from gptl_dask.workflows.matrices import BlockMatrix
 from gptl_dask.workflows.training import Priors, mean_of_priors, problem_from
 
@@ -33,7 +33,7 @@ class Solutions:
 
     effects: Floats  # [variant, candidate]
     settings: list[Setting]
-    extras: dict[str, Singles]  # A sampler's posterior SDs and component probabilities.
+    extras: dict[str, Floats]  # A sampler's posterior SDs and component probabilities.
     diagnostics: list[dict[str, float]]
 
 
@@ -81,17 +81,13 @@ def _solve(
         values = np.concatenate([found for found, _ in results]) if results[1:] else results[0][0]
         diagnostics = [each for _, found in results for each in found]
         if not (
-            np.isfinite(values).all() and all(each.get("converged", 1) for each in diagnostics)
+            np.isfinite(values.sum()) and all(each.get("converged", 1) for each in diagnostics)
         ):
             raise GptlError(f"{not_converged(method)} Check too that XX is positive semi-definite.")
-        # Descent on a matrix that is not positive semi-definite runs away along a negative direction.
-        last = values[-1, :1].T.astype(np.float64)
-        if last[:, 0] @ xx_times(executor, statistics, last)[:, 0] < 0:
-            raise GptlError(f"{name} diverges, because XX is not positive semi-definite.")
-    effects = (values[:, 0] + mean_of_priors(problem.priors)).T
+    values[:, 0] += mean_of_priors(problem.priors)
     extras = {key: values[:, 1 + k].T for k, key in enumerate(solvers[0].extras)}
     return Solutions(
-        effects, [s for solver in solvers for s in solver.settings], extras, diagnostics
+        values[:, 0].T, [s for solver in solvers for s in solver.settings], extras, diagnostics
     )
 
 
@@ -162,7 +158,8 @@ def get_ss(ld: Any, beta: ArrayLike, frequency: ArrayLike, n: ArrayLike) -> tupl
     if f.min() < 0 or f.max() > 1 or count.min() <= 0:
         raise GptlError("Frequencies must be from 0 to 1, and n above 0.")
     scale = sparse.diags_array(np.sqrt(2 * f * (1 - f) * count))
-    xx = scale @ (ld if sparse.issparse(ld) else np.asarray(ld)) @ scale
+    matrix: Any = ld if sparse.issparse(ld) else np.asarray(ld)
+    xx = scale @ matrix @ scale
     return xx, xx.diagonal() * _columns(beta, size, "beta")[:, 0]
 
 

@@ -42,7 +42,7 @@ class Adjustment:
 
     @property
     def dof(self) -> int:
-        return len(self.trait_basis) - self.trait_basis.shape[1]
+        return len(self.trait_basis) - int(self.trait_basis.shape[1])
 
     def trait(self, values: Floats, name: str) -> Floats:
         if self.dof < 3:
@@ -79,9 +79,10 @@ class People:
     adjust: Adjust
 
     def usable(self, traits: Iterable[str]) -> Bools:
-        return np.all(
-            [self.covariates.complete, *(~np.isnan(self.traits[t]) for t in traits)], axis=0
-        )  # type: ignore[return-value]
+        usable = self.covariates.complete
+        for trait in traits:
+            usable &= ~np.isnan(self.traits[trait])
+        return usable
 
     def having(self, traits: Sequence[str]) -> Ints:
         """The chosen samples with these traits and all covariates."""

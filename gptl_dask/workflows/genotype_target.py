@@ -39,9 +39,17 @@ class GenotypeTarget(Target):
             "identifiable": int(used.sum()),
         }
         return cls(
-            markers.variants, used, markers.panel[used], list(people.traits), markers.genotypes.build, counts,
-            people, filters, layout, folds,
-        )  # fmt: skip
+            markers.variants,
+            used,
+            markers.panel[used],
+            list(people.traits),
+            markers.genotypes.build,
+            counts,
+            people,
+            filters,
+            layout,
+            folds,
+        )
 
     def training(
         self, executor: Executor, trait: str, priors: Priors, splits: Splits | None, plan: Plan
@@ -72,7 +80,11 @@ class GenotypeTarget(Target):
             )
             scales.append(
                 priors.scales(
-                    y @ own, (own * own).sum(axis=0), y @ y, adjustment.dof, report=split == last
+                    y @ own,
+                    (own * own).sum(axis=0),
+                    float(y @ y),
+                    adjustment.dof,
+                    report=split == last,
                 )
             )
             # Taken from the genotypes, the residual keeps the prior's LD between blocks.

@@ -79,7 +79,13 @@ def gwas(
             )
             for k, name in enumerate(names):
                 tables[name] = regressions(
-                    variants[passing], mean, diagonal, xy[:, k], y[:, k] @ y[:, k], len(y), dof
+                    variants[passing],
+                    mean,
+                    diagonal,
+                    xy[:, k],
+                    float(y[:, k] @ y[:, k]),
+                    len(y),
+                    dof,
                 )
         for path, name in zip(staged, people.traits, strict=False):
             write_table(path, tables[name], blank="#NA")

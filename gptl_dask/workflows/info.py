@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _VIEW_CALLS = 1 << 24
+_COUNTS = np.array([2, np.nan, 1, 0], np.float32)
 
 
 def _describe_variants(variants: pd.DataFrame) -> dict[str, Any]:
@@ -72,13 +73,11 @@ def info(path: StrPath, *, verify: bool = False) -> "pd.Series[Any]":
 
 def _counts(calls: Calls, start: int, stop: int) -> Array:
     codes = calls.read(np.arange(start, stop))[:, :, None] >> np.arange(0, 8, 2, dtype=np.uint8) & 3
-    return np.array([2, np.nan, 1, 0], np.float32)[
-        codes.reshape(stop - start, -1)[:, : calls.n_samples]
-    ]
+    return _COUNTS.take(codes.reshape(stop - start, -1)[:, : calls.n_samples])
 
 
 def open_calls(genotypes: GenotypeSource) -> "xr.DataArray":
-    """A lazy `(variants, samples)` view of the counts of each effect allele, with NaN for missing."""
+    """A lazy `(variants, samples)` view of effect-allele counts, with NaN for missing."""
     import dask.array as da  # These two are slow to import.
     import xarray as xr
 

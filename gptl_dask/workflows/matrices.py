@@ -32,7 +32,7 @@ class BlockMatrix:
         if isinstance(xx, cls):
             return xx
         if sparse.issparse(xx):
-            dense = _diagonal_blocks(sparse.csr_array(xx))
+            dense = _diagonal_blocks(xx)
         elif isinstance(xx, list | tuple) and all(np.ndim(block) == 2 for block in xx):
             dense = [np.asarray(block) for block in xx]
         else:
@@ -61,7 +61,7 @@ class BlockMatrix:
 
 def _diagonal_blocks(xx: Any) -> list[Floats]:
     """Cut wherever no entry crosses."""
-    size = xx.shape[0]
+    xx, size = sparse.csr_array(xx), xx.shape[0]
     if xx.shape != (size, size) or not size:
         raise GptlError(f"XX must be square, not of shape {xx.shape}.")
     rows, columns = xx.nonzero()

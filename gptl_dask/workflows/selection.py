@@ -57,7 +57,8 @@ def _untuned(executor: Executor, plan: Plan, training: Training, tested: bool) -
     if plan.needs_tuning(priors, segments):
         raise GptlError(
             "There are settings or ensemble weights to tune, and no samples to tune them on. Add "
-            "--genotypes and --pheno of other people, or fix one method with --set and --no-ensemble."
+            "--genotypes and --pheno of other people, or fix one method with --set and "
+            "--no-ensemble."
         )
     entries = [
         e for e in plan.entries if e.eligible or (tested and e.method.is_fixed(e.options, segments))
@@ -131,7 +132,7 @@ def _within_variance(training: Training, weights: Floats, calibrated: bool) -> t
         raise GptlError(
             f"The fitted score has {share:.3g} times the variance of the trait, so there is no "
             "result. Either the prior is on another scale (leave prior_scale out), or the blocks "
-            "ignore too much LD (use --blocks dense). Holding samples out with --folds also corrects it."
+            "ignore too much LD (use --blocks dense). --folds would also correct the scale."
         )
     log.info("The score is scaled by %.3f, to have no more variance than the trait", share**-0.5)
     return share**-0.5, 1.0

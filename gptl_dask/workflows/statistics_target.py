@@ -53,9 +53,16 @@ class StatisticsTarget(Target):
             panel.rows[found.source] = markers.panel.rows[found.target]
             panel.flip[found.source] = markers.panel.flip[found.target] ^ found.swapped
         return cls(
-            variants, np.ones(len(variants), bool), panel, traits, base.attributes(path).get("genome_build"),
-            {"stored": len(variants)}, statistics, {name: stored.index(name) for name in traits}, seed,
-        )  # fmt: skip
+            variants,
+            np.ones(len(variants), bool),
+            panel,
+            traits,
+            base.attributes(path).get("genome_build"),
+            {"stored": len(variants)},
+            statistics,
+            {name: stored.index(name) for name in traits},
+            seed,
+        )
 
     def training(
         self, executor: Executor, trait: str, priors: Priors, splits: Splits | None, plan: Plan
@@ -81,6 +88,14 @@ class StatisticsTarget(Target):
 
         sizes = statistics.segments.sizes
         return Training(
-            self.variants, self.used, statistics.mean, priors, splits, [problem], scales[None], held_out,
-            variance_share, {"ld": {"segments": len(sizes), "largest": int(sizes.max())}},
-        )  # fmt: skip
+            self.variants,
+            self.used,
+            statistics.mean,
+            priors,
+            splits,
+            [problem],
+            scales[None],
+            held_out,
+            variance_share,
+            {"ld": {"segments": len(sizes), "largest": int(sizes.max())}},
+        )

@@ -47,7 +47,7 @@ def stats(
     cluster: Any = None,
     work: StrPath | None = None,
 ) -> Path:
-    """Write X'X and X'y to a store, which holds no sample IDs. Without `pheno` it is an LD panel."""
+    """Write X'X and X'y to a store with no sample IDs. Without `pheno` it is an LD panel."""
     filters, layout = Filters(maf, max_missing), Layout.of(blocks, windows)
     with (
         base.new_store(Path(out), statistics.KIND) as path,
@@ -70,8 +70,9 @@ def stats(
         samples = people.having(traits)
         if not shared_samples and any(len(people.having([name])) > len(samples) for name in traits):
             raise GptlError(
-                "These traits are missing in different samples, and a store has one X'X. Make a store "
-                f"for each, or give --shared-samples to use the {len(samples):,} samples that have them all."
+                "These traits are missing in different samples, and a store has one X'X. Make a "
+                f"store for each, or give --shared-samples to use the {len(samples):,} samples "
+                "that have them all."
             )
         y, _ = people.responses(samples, traits)
         used = nameable(markers)
@@ -82,8 +83,8 @@ def stats(
         )
         if (needed := stored_bytes(segments)) > (free := shutil.disk_usage(path).free):
             raise GptlError(
-                f"X'X takes {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free beside {out}. "
-                "Use smaller blocks or fewer variants."
+                f"X'X takes {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free beside "
+                f"{out}. Use smaller blocks or fewer variants."
             )
         design = people.design([samples]).with_responses([y])
         (ld,), found = store_ld(executor, panel, segments, design, [path])

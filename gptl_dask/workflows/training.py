@@ -47,7 +47,7 @@ class Priors:
             log.info("Prior %s: the training slope of the trait on its score is %.4g", name, slope)
             if slope * np.sqrt(max(square, 0) * dof / yy) < _CLEARLY_NEGATIVE:
                 log.warning(
-                    "Prior %s predicts the opposite of the trait. Is its effect allele the wrong one?",
+                    "Prior %s predicts the opposite of the trait. Is its effect allele wrong?",
                     name,
                 )
         return slopes if self.scale is None else np.full(len(slopes), self.scale)
@@ -93,7 +93,7 @@ def problem_from(
 def prior_scores(
     executor: Executor, panel: Panel, samples: Ints, priors: Floats, means: Floats
 ) -> Floats:
-    """`[genotyped sample, split, prior]`, where each split fills missing calls with its own means."""
+    """`[genotyped sample, split, prior]`, each with the split's means for missing calls."""
     weights, fill = np.tile(priors, len(means)), np.repeat(means.T, priors.shape[1], axis=1)
     scores = np.zeros((panel.calls.n_samples, len(means), priors.shape[1]))
     if priors.size:

@@ -1,0 +1,28 @@
+"""Run the named benchmarks, or all of them."""
+
+import argparse
+from pathlib import Path
+
+from benchmarks import crossproducts, passes, solvers, whole_fit
+
+JOBS = {
+    job.__name__: job
+    for job in (
+        crossproducts.dense,
+        crossproducts.blocks,
+        passes.convert,
+        passes.gwas,
+        passes.score,
+        solvers.solvers,
+        whole_fit.fit,
+    )
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(JOBS))
+parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"), help="for the inputs")
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(JOBS):
+    parser.error(f"there is no benchmark {unknown.pop()}")
+for name in arguments.names or JOBS:
+    JOBS[name](arguments.folder)

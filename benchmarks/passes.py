@@ -1,0 +1,80 @@
+"""The GWAS and scoring against plink2, and conversion, as whole commands on one core."""
+
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import inputs
+from benchmarks.timing import Cost, agree, command, gptl, report
+from gptl_dask.formats.output import write_table
+from gptl_dask.workflows.simulation import variant_table
+
+SAMPLES, VARIANTS = 100_000, 90_000
+
+
+def plink2(prefix: Path, out: str, *words: object) -> Cost | None:
+    if not shutil.which("plink2"):
+        return None
+    return command("plink2", "--bfile", prefix, "--threads", 1, "--out", f"{out}/plink", *words)
+
+
+def tables(prefix: Path) -> list[object]:
+    return ["--pheno", prefix.with_suffix(".pheno"), "--covar", prefix.with_suffix(".covar")]
+
+
+def gwas(folder: Path) -> None:
+    """With missing calls plink2 refits each variant on the samples that have it. We impute."""
+    for missing in (0, 0.005):
+        prefix = inputs.cohort(folder, SAMPLES, VARIANTS, missing)
+        with TemporaryDirectory(dir=folder) as out:
+            ours = gptl(
+                "gwas", "--genotypes", prefix, *tables(prefix), "--maf", 0, "--threads", 1,
+                "--out", f"{out}/gwas.tsv", repeats=2,
+            )  # fmt: skip
+            theirs = plink2(prefix, out, *tables(prefix), "--glm", "hide-covar", "omit-ref")
+            if theirs and not missing:
+                own, peer = (
+                    pd.read_table(f"{out}/{f}") for f in ("gwas.tsv", "plink.y.glm.linear")
+                )
+                agree(
+                    "GWAS", (own["beta"] / own["standard_error"] - peer["T_STAT"]).abs().max(), 1e-3
+                )
+        report(f"GWAS, 10 covariates, {missing:.1%} missing", ours, "plink2 --glm", theirs)
+
+
+def score(folder: Path) -> None:
+    """plink2 gets its weights in one file, and we get a file for each. Neither gets frequencies."""
+    prefix, table = inputs.cohort(folder, SAMPLES, VARIANTS, 0.005), variant_table(VARIANTS, 1)
+    for count in (1, 50):
+        values = np.random.default_rng(count).standard_normal((count, VARIANTS)).round(6)
+        with TemporaryDirectory(dir=folder) as out:
+            files = [Path(out, f"w{k}.tsv") for k in range(count)]
+            for file, row in zip(files, values, strict=True):
+                write_table(file, inputs.weights(table, row))
+            together = table[["id", "effect_allele"]].join(pd.DataFrame(values.T).add_prefix("w"))
+            write_table(Path(out, "all.tsv"), together)
+            ours = gptl(
+                "score", "--genotypes", prefix, "--weights", *files, "--threads", 1,
+                "--out", f"{out}/scores.tsv", repeats=2,
+            )  # fmt: skip
+            theirs = plink2(
+                prefix, out, "--score", f"{out}/all.tsv", 1, 2, "header-read", "cols=scoresums",
+                "--score-col-nums", f"3-{count + 2}" if count > 1 else 3,
+            )  # fmt: skip
+            if theirs:
+                own, peer = (
+                    pd.read_table(f"{out}/{f}").iloc[:, -1] for f in ("scores.tsv", "plink.sscore")
+                )
+                agree("Scores", (own - peer).abs().max() / own.abs().max(), 1e-5)
+        report(f"Scores, {count} set(s) of weights", ours, "plink2 --score", theirs)
+
+
+def convert(folder: Path) -> None:
+    prefix = inputs.cohort(folder, SAMPLES, VARIANTS, 0.005)
+    with TemporaryDirectory(dir=folder) as out:
+        report(
+            "Convert", gptl("convert", prefix, "--threads", 1, "--out", f"{out}/g.zarr", repeats=2)
+        )

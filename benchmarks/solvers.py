@@ -1,0 +1,79 @@
+"""Each solver through the array API on one core, against the GPTL R package.
+
+Both start from a matrix that is already in their own format.
+"""
+
+import os
+import shutil
+import subprocess
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import gptl_dask as gptl
+from benchmarks.timing import Cost, agree, call, report
+from gptl_dask.types import Array
+from gptl_dask.workflows.simulation import haplotype_blocks
+
+SAMPLES = 5000
+
+
+def _r_package(arrays: dict[str, Array], *arguments: int) -> dict[str, Array]:
+    """Each job's seconds, followed by its answer."""
+    probe = ["Rscript", "-e", "library(GPTL)"]
+    if not shutil.which("Rscript") or subprocess.run(probe, capture_output=True).returncode:
+        return {}
+    with TemporaryDirectory() as folder:
+        for name, values in arrays.items():
+            values.tofile(Path(folder, name))
+        words = ["Rscript", Path(__file__).with_suffix(".R"), folder, *map(str, arguments)]
+        subprocess.run(
+            words, check=True, capture_output=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        )
+        return {path.stem: np.fromfile(path) for path in Path(folder).glob("*.out")}
+
+
+def _compare(blocks: int, size: int, sweeps: int) -> None:
+    rng = np.random.default_rng(size)
+    x = np.concatenate(
+        list(haplotype_blocks(rng, [200] * (blocks * size // 200), np.ones(SAMPLES)))
+    )
+    x = x - x.mean(axis=1, keepdims=True)
+    effects = rng.standard_normal(len(x)) * (rng.random(len(x)) < 0.01)
+    effects *= 0.4**0.5 / (effects @ x).std()
+    y = effects @ x + 0.6**0.5 * rng.standard_normal(SAMPLES)
+    y -= y.mean()
+    xx = np.array([block @ block.T for block in np.split(x, blocks)])
+    xy, prior = x @ y, effects * (0.7 + 0.5 * rng.standard_normal(len(x)))
+    arrays = {"xx": xx, "xy": xy, "prior": prior, "yy": np.array(y @ y)}
+    peer = _r_package(arrays, blocks, size, sweeps, SAMPLES)
+
+    given = (gptl.BlockMatrix.of(list(xx)), xy, prior)
+    chains = 8 if blocks > 1 else 1
+    jobs = {
+        "gdes": (f"GDES, {sweeps} sweeps", partial(gptl.gdes, iterations=range(1, sweeps + 1))),
+        "ridge": ("Ridge, 30 λ", gptl.pr),
+        "net": ("Elastic net, 30 λ", partial(gptl.pr, alpha=0.5)),
+        "bmm": (
+            "BMM, 200 sweeps" + ", 8 R²" * (blocks > 1),
+            partial(gptl.bmm, yy=y @ y, n=SAMPLES, iterations=200, burn_in=50),
+        ),
+    }
+    if blocks == 1:
+        del jobs["net"]
+    for name, (title, job) in jobs.items():
+        run, theirs = partial(job, *given, threads=1), None
+        if name in peer:
+            theirs = Cost(peer[name][0] * (chains if name == "bmm" else 1))
+        if name == "gdes" and theirs:
+            error = np.linalg.norm(run().effects[:, -1] - peer[name][1:])
+            agree(title, error / np.linalg.norm(peer[name][1:] - prior), 1e-4)
+        report(f"{title}, {blocks} × {size}", call(run, 5), "GPTL in R", theirs)
+
+
+def solvers(folder: Path) -> None:
+    """The package runs one BMM chain, whose time is multiplied by the number of R² values."""
+    _compare(142, 200, 50)
+    _compare(1, 5000, 100)
