@@ -26,7 +26,7 @@ def dense(folder: Path) -> None:
         x = open_bed(prefix.with_suffix(".bed")).read(dtype="float32", order="F")
         x -= np.nanmean(x, axis=0, dtype=np.float64).astype(np.float32)
         np.nan_to_num(x, copy=False)
-        design = make_design([np.arange(samples)])
+        design = make_design(samples, [np.arange(samples)])
         ours = partial(skyline, read_markers(prefix).panel, np.zeros(variants, np.int64), design)
         theirs = partial(ssyrk, 1.0, x, trans=1, lower=1)
         with threadpool_limits(1):

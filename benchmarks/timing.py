@@ -25,16 +25,25 @@ def call(function: Callable[[], object], repeats: int = 3) -> Cost:
     return Cost(min(times))
 
 
+# A child's peak memory starts from its parent's, so a small process stands between.
+_LAUNCHER = """
+import os, subprocess, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+print(status, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
+"""
+
+
 def command(*words: object, repeats: int = 1) -> Cost:
     """The best wall time of a whole command, and its peak resident memory."""
     costs = []
     for _ in range(repeats):
-        start = time.perf_counter()
-        with subprocess.Popen([str(word) for word in words], stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
+        os.sync()  # So that no command pays for the writes of the one before.
+        launch = [sys.executable, "-c", _LAUNCHER, *map(str, words)]
+        status, *cost = map(float, subprocess.check_output(launch).split())
         if status:
             raise SystemExit(f"This failed: {' '.join(map(str, words))}")
-        costs.append(Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9))
+        costs.append(Cost(*cost))
     return min(costs, key=lambda cost: cost.seconds)
 
 

@@ -21,19 +21,21 @@ from gptl_dask.kernels.simd import (
     Vector,
     load,
     popcount,
+    prefetch,
     splat,
     store,
     total,
     truncate,
     view,
 )
-from gptl_dask.kernels.tiles import LOW, TILE, merge
+from gptl_dask.kernels.tiles import LOW, TILE, empty_words, merge
 from gptl_dask.types import Array, Bools, Floats, Ints, Singles, Words
 
 _LANES = REGISTER // 8
 _HALF = REGISTER // 2
 _STEPS = 31  # A byte can count 31 vectors' bits.
 _STRIP = 256 // REGISTER  # This many columns stay in the first-level cache.
+_AHEAD = 48  # Missing calls whose samples are on their way from memory.
 _BYTE_FIELDS = np.uint64(0x0303030303030303)
 
 
@@ -43,18 +45,23 @@ class Operand(NamedTuple):
     planes: Words
     by_sample: Words
     starts: Ints
-    missing: Array
+    missing: Ints  # The sample of each missing call.
     mean: Floats  # [split, variant]
     projection: Floats  # [split, covariate, variant]: Q'X, with Q an orthonormal basis
     varies: Bools  # [split, variant]
 
 
-@kernel
 def to_planes(by_variant: Words) -> Words:
     """`[variant, word]`, with a vector of e and a vector of s in turn."""
-    words = len(by_variant)
     # An odd number of cache lines in a row keeps the rows out of each other's cache sets.
-    planes = np.empty((TILE, words + 8), np.uint64)
+    planes = empty_words(TILE, len(by_variant) + 8)
+    _fill_planes(by_variant, planes)
+    return planes
+
+
+@kernel
+def _fill_planes(by_variant: Words, planes: Words) -> None:
+    words = len(by_variant)
     square = np.empty((2 * _LANES, 8), np.uint64)
     for top in range(0, words, 64):
         for v in range(0, TILE, 8):
@@ -66,7 +73,6 @@ def to_planes(by_variant: Words) -> Words:
                 for k in range(8):
                     for lane in range(2 * _LANES):
                         planes[np.uint64(v + k), np.uint64(w + lane)] = square[lane, k]
-    return planes
 
 
 @helper
@@ -142,9 +148,9 @@ def _add_fields(
 
 
 @kernel
-def _missing_products(own: Operand, other: Words, order: Ints, start: int, stop: int) -> Array:
+def _missing_products(own: Operand, other: Words, start: int, stop: int) -> Array:
     """M'Z and M'M against another tile, for own variants in a range: `[part, own, 2, other]`."""
-    starts, missing = own.starts, own.missing
+    starts, missing, end = own.starts, own.missing, len(own.missing) - 1
     out = np.zeros((len(starts) // TILE, TILE, 2, TILE), np.int32)
     nothing = splat(load(other, 0, REGISTER), 0)
     for part in range(len(out)):
@@ -154,7 +160,8 @@ def _missing_products(own: Operand, other: Words, order: Ints, start: int, stop:
                 for g in range(0, 8, _LANES):
                     bits = absent = (nothing, nothing, nothing, nothing)
                     for entry in range(first, last):
-                        calls = load(other, 8 * order[missing[entry]] + g, REGISTER)
+                        prefetch(other, 8 * missing[np.uint64(min(entry + _AHEAD, end))])
+                        calls = load(other, 8 * missing[np.uint64(entry)] + g, REGISTER)
                         low, high = calls & LOW, (calls >> 1) & LOW
                         bits = _add_fields(bits, low + high)
                         absent = _add_fields(absent, low & (low ^ high))
@@ -175,7 +182,6 @@ def cross_tiles(
     same: bool,
     lo: Ints,
     hi: Ints,
-    order: Ints,
     bounds: Ints,
     member: Bools,
     offsets: Ints,
@@ -189,11 +195,11 @@ def cross_tiles(
     incomplete = len(rows.missing) + len(columns.missing) > 0
     forward = backward = np.zeros((0, 0, 0, 0), np.int32)
     if incomplete and same:
-        forward = backward = _missing_products(rows, rows.by_sample, order, 0, TILE)
+        forward = backward = _missing_products(rows, rows.by_sample, 0, TILE)
     elif incomplete:
         wanted = np.flatnonzero(hi)
-        forward = _missing_products(rows, columns.by_sample, order, wanted[0], wanted[-1] + 1)
-        backward = _missing_products(columns, rows.by_sample, order, lo.min(), hi.max())
+        forward = _missing_products(rows, columns.by_sample, wanted[0], wanted[-1] + 1)
+        backward = _missing_products(columns, rows.by_sample, lo.min(), hi.max())
     sums = np.empty((4, TILE))
     for r in range(TILE):
         span = range(np.uint64(lo[r]), np.uint64(hi[r]))

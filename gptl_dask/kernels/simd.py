@@ -93,6 +93,14 @@ def _store(context: Any, builder: Any, signature: Any, array: Any, at: Any, valu
     return context.get_dummy_value()
 
 
+def _prefetch(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
+    address = _address(context, builder, signature, array, at, ir.IntType(8))
+    kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [address, _I32(0), _I32(3), _I32(1)])  # Data, to read and to keep.
+    return context.get_dummy_value()
+
+
 def _total(context: Any, builder: Any, signature: Any, value: Any) -> Any:
     lanes = value.type.count
     if isinstance(signature.args[0].dtype, types.Integer):
@@ -126,6 +134,8 @@ load = _instruction(lambda array, at, size: _sized(array, size), _load)
 """`load(array, offset, bytes)`, where `bytes` is a constant."""
 store = _instruction(lambda array, at, value: types.void, _store)
 """`store(array, offset, vector)`."""
+prefetch = _instruction(lambda array, at: types.void, _prefetch)
+"""`prefetch(array, offset)` starts to bring that cache line in."""
 splat = _instruction(
     lambda like, scalar: like, lambda c, b, s, _, v: _spread(c, b, v, s.args[1], s.return_type)
 )

@@ -11,11 +11,13 @@ A tile has two forms, and one in-place transposition turns either into the other
 By sample, selecting and reordering samples is copying 64-byte rows.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gptl_dask.kernels.jit import helper, kernel
-from gptl_dask.kernels.simd import Vector, load, popcount, splat, store, total, view
+from gptl_dask.kernels.simd import Vector, load, popcount, prefetch, splat, store, total, view
 from gptl_dask.types import Array, Bools, Bytes, Ints, Words
 
 TILE = 256
@@ -25,7 +27,7 @@ PART = 512
 LOW = np.uint64(0x5555555555555555)
 ONE = np.uint64(1)
 _HETEROZYGOUS = np.uint64(0xAAAAAAAAAAAAAAAA)
-_WORDS_AT_ONCE = 32
+_WORDS_AT_ONCE = 16
 
 
 @helper
@@ -48,20 +50,40 @@ def _transpose(flat: Words, start: int) -> None:
     _swap(flat, start, 1, 0x3333333333333333)
 
 
-@kernel
-def load_by_sample(packed: Bytes, flip: Bools) -> Words:
+def empty_words(rows: int, columns: int) -> Words:
+    """Starts on a cache line. NumPy makes it because, unlike Numba, it asks for huge pages."""
+    words = np.empty(rows * columns + 8, np.uint64)
+    skip = -words.ctypes.data % 64 // 8
+    return words[skip : skip + rows * columns].reshape(rows, columns)
+
+
+def by_sample(packed: Bytes, flip: Bools) -> Words:
     """Up to 256 rows of a `.bed`, by sample. Flipped variants count their other allele."""
-    variants, width = packed.shape
-    words = (width + 7) // 8
-    tile = np.empty((words, TILE), np.uint64)
+    tile = empty_words((packed.shape[1] + 7) // 8, TILE)
+    _load(packed, flip, tile)
+    return tile.reshape(-1, 8)
+
+
+def by_variant(by_sample: Words, order: Ints) -> Words:
+    """The samples in `order`, by variant. An index of −1 is padding, and has z = 0."""
+    tile = empty_words(len(order) // 32, TILE)
+    _select(by_sample, order, tile)
+    return tile
+
+
+@kernel
+def _load(packed: Bytes, flip: Bools, tile: Words) -> None:
+    (variants, width), words = packed.shape, len(tile)
     flips = np.zeros(TILE, np.uint64)
     for v in range(variants):
         flips[v] = LOW * np.uint64(flip[v])
     for first in range(0, words, _WORDS_AT_ONCE):
         last = min(first + _WORDS_AT_ONCE, words)
         for v in range(variants):
+            for line in range(0, 8 * _WORDS_AT_ONCE, 64):
+                prefetch(packed, min(v + 4, variants - 1) * width + 8 * first + line)
             for w in range(first, min(last, width // 8)):
-                tile[w, v] = total(view(load(packed, v * width + 8 * w, 8), np.uint64))
+                store(tile, w * TILE + v, view(load(packed, v * width + 8 * w, 8), np.uint64))
             if last > width // 8:
                 tail = np.uint64(0)
                 for byte in range(width % 8):
@@ -75,7 +97,6 @@ def load_by_sample(packed: Bytes, flip: Bools) -> Words:
                 homozygous = (calls ^ (calls >> 1) ^ LOW) & load(flips, v, 64)
                 store(tile, w * TILE + v, calls ^ homozygous ^ (homozygous << 1))
             _transpose(tile, w * TILE)
-    return tile.reshape(32 * words, 8)
 
 
 @helper
@@ -85,34 +106,58 @@ def _sample(by_sample: Words, index: int) -> Vector:
 
 
 @kernel
-def select(by_sample: Words, order: Ints) -> Words:
-    """The samples in `order`, by variant. An index of −1 is padding, and has z = 0."""
-    tile = np.empty((len(order) // 32, TILE), np.uint64)
+def _select(by_sample: Words, order: Ints, tile: Words) -> None:
     for w in range(len(tile)):
         for slot in range(32 * w, 32 * w + 32):
+            prefetch(by_sample, 8 * max(order[min(slot + 48, len(order) - 1)], 0))
             store(tile, 8 * slot, _sample(by_sample, order[slot]))
         _transpose(tile, w * TILE)
-    return tile
+
+
+def sample_masks(parts: Sequence[Ints], samples: int) -> Bytes:
+    """For each part, the low bit of its samples' calls. Rows are padded to whole vectors."""
+    bits = np.zeros((len(parts), -(-samples // 512) * 512, 2), bool)
+    for row, part in zip(bits, parts, strict=True):
+        row[part, 0] = True
+    return np.packbits(bits.reshape(len(parts), -1), axis=1, bitorder="little")
+
+
+@helper
+def _masked(calls: Bytes, at: int, masks: Bytes, place: int) -> tuple[Vector, Vector]:
+    """The low bits and the high bits of the chosen calls, from two vectors into one."""
+    first, second = (
+        view(load(calls, at, 64), np.uint64),
+        view(load(calls, at + 64, 64), np.uint64),
+    )
+    one, two = (
+        view(load(masks, place, 64), np.uint64),
+        view(load(masks, place + 64, 64), np.uint64),
+    )
+    return (first & one) | ((second & two) << 1), ((first >> 1) & one) | (second & (two << 1))
 
 
 @kernel
-def count(by_variant: Words, bounds: Ints) -> Ints:
-    """Σz, Σz² and the number of missing calls: `[part, 3, variant]`."""
-    counts = np.zeros((len(bounds) - 1, 3, TILE), np.int64)
-    for part in range(len(counts)):
-        bits = np.zeros((3, TILE), np.uint64)
-        for w in range(bounds[part] // 32, bounds[part + 1] // 32, 2):
-            for v in range(0, TILE, 8):
-                low, high = merge(by_variant, w * TILE + v)
-                store(bits, v, load(bits, v, 64) + popcount(low))
-                store(bits, TILE + v, load(bits, TILE + v, 64) + popcount(high))
-                store(bits, 2 * TILE + v, load(bits, 2 * TILE + v, 64) + popcount(low & high))
-        slots = bounds[part + 1] - bounds[part]
-        for v in range(TILE):
-            lows, highs, both = np.int64(bits[0, v]), np.int64(bits[1, v]), np.int64(bits[2, v])
-            counts[part, 0, v] = slots - lows - highs
-            counts[part, 1, v] = slots - lows - highs + 2 * both
-            counts[part, 2, v] = lows - both
+def count(packed: Bytes, flip: Bools, masks: Bytes, sizes: Ints) -> Ints:
+    """Σz, Σz² and the number of missing calls, straight from the `.bed`: `[part, 3, variant]`."""
+    counts, width = np.zeros((len(masks), 3, TILE), np.int64), packed.shape[1]
+    whole, tail = width - width % 128, np.zeros((1, 128), np.uint8)
+    for v in range(len(packed)):
+        for byte in range(whole, width):
+            tail[0, byte - whole] = packed[v, byte]
+        for part in range(len(masks)):
+            lows = highs = both = splat(view(load(tail, 0, 64), np.uint64), 0)
+            for start in range(0, width, 128):
+                place = part * masks.shape[1] + start
+                if start < whole:
+                    low, high = _masked(packed, v * width + start, masks, place)
+                else:
+                    low, high = _masked(tail, 0, masks, place)
+                lows, highs = lows + popcount(low), highs + popcount(high)
+                both += popcount(low & high)
+            z = sizes[part] - total(lows) - total(highs)
+            counts[part, 0, v] = -z if flip[v] else z
+            counts[part, 1, v] = z + 2 * total(both)
+            counts[part, 2, v] = total(lows) - total(both)
     return counts
 
 

@@ -44,7 +44,8 @@ class Chains:
 
     @cached_property
     def packed(self) -> Floats:
-        return np.asarray(np.concatenate([self.noise[None], self.variance, self.weight]))
+        packed: Floats = np.concatenate([self.noise[None], self.variance, self.weight])
+        return packed
 
 
 @dataclass(frozen=True)

@@ -32,13 +32,17 @@ class _Side:
 
 
 def _sides(panel: Panel, start: int, stop: int, design: Design) -> Iterator[_Side]:
-    for span, by_sample in panel[start:stop].tiles():
-        tile = measure(by_sample, span.stop - span.start, design)
+    for raw in panel[start:stop].tiles():
+        tile = measure(raw, design, arrange=True)
+        calls = tile.calls
+        assert calls
         operand = Operand(
-            to_planes(tile.by_variant), by_sample, tile.starts, tile.missing,
+            to_planes(calls.by_variant), calls.by_sample, calls.starts, design.order[calls.missing],
             tile.fill, tile.projection, tile.varies,
         )  # fmt: skip
-        yield _Side(start + span.start, start + span.stop, operand, tile.moments)
+        side = _Side(start + raw.span.start, start + raw.span.stop, operand, tile.moments)
+        del tile, calls  # Frees the form by variant, whose memory the next tile can then reuse.
+        yield side
 
 
 def skyline(panel: Panel, first: Ints, design: Design) -> tuple[Singles, Moments]:
@@ -62,7 +66,7 @@ def skyline(panel: Panel, first: Ints, design: Design) -> tuple[Singles, Moments
         if not unwanted.all():
             cross_tiles(
                 rows.operand, columns.operand, rows is columns, lo, hi,
-                design.order, design.bounds, design.member, at, out,
+                design.bounds, design.member, at, out,
             )  # fmt: skip
 
     held: list[_Side] = []
@@ -152,10 +156,10 @@ class ImplicitLd(ComputedLd):
         slots, basis = design.slots(0), design.split_basis(0)
 
         def adjusted(panel: Panel) -> Iterator[Singles]:
-            for span, by_sample in panel.tiles():
-                size = span.stop - span.start
-                tile = measure(by_sample, size, design)
-                values = decode(tile.by_variant, slots, tile.fill[0, :size])
+            for raw in panel.tiles():
+                size, tile = len(raw.packed), measure(raw, design, arrange=True)
+                assert tile.calls
+                values = decode(tile.calls.by_variant, slots, tile.fill[0, :size])
                 values -= (basis @ tile.projection[0, :, :size]).T
                 yield values * tile.varies[0, :size, None]
 

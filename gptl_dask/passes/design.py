@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gptl_dask.kernels.products import to_lanes
-from gptl_dask.kernels.tiles import PART
-from gptl_dask.types import Bools, Floats, Ints
+from gptl_dask.kernels.tiles import PART, sample_masks
+from gptl_dask.types import Bools, Bytes, Floats, Ints
 
 
 def orthonormal_basis(covariates: Floats) -> Floats:
@@ -40,6 +40,7 @@ class Design:
     order: Ints  # The sample in each slot, or −1.
     bounds: Ints  # The first slot of each part, and the end of the last.
     part_sizes: Ints
+    masks: Bytes  # Each part's samples, in the layout of a `.bed`.
     member: Bools  # [split, part]
     basis: Floats  # Of what is projected out of X, over all parts.
     whitening: Floats  # [split, k, k]: basis·whitening is orthonormal within the split.
@@ -74,9 +75,15 @@ class Design:
 
 
 def make_design(
-    parts: Sequence[Ints], covariates: Floats | None = None, member: Bools | None = None
+    samples: int,
+    parts: Sequence[Ints],
+    covariates: Floats | None = None,
+    member: Bools | None = None,
 ) -> Design:
-    """`covariates` has a row for each sample of each part in turn. The default split is all."""
+    """Parts of a file's `samples`. `covariates` has a row for each sample of each part in turn.
+
+    By default there is one split, with every part.
+    """
     order = np.concatenate([np.append(part, np.full(-len(part) % PART, -1)) for part in parts])
     sizes = np.array([len(part) for part in parts])
     bounds = np.append(0, np.cumsum(sizes + -sizes % PART))
@@ -86,4 +93,13 @@ def make_design(
     basis = np.zeros((len(order), compact.shape[1]))
     basis[filled] = compact
     whitening = np.array([_whitening(basis[np.repeat(row, np.diff(bounds))]) for row in member])
-    return Design(order, bounds, sizes, member, basis, whitening, to_lanes(basis[:, 1:]))
+    return Design(
+        order,
+        bounds,
+        sizes,
+        sample_masks(parts, samples),
+        member,
+        basis,
+        whitening,
+        to_lanes(basis[:, 1:]),
+    )

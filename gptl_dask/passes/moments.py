@@ -10,7 +10,7 @@ from gptl_dask.execution.executor import Executor
 from gptl_dask.kernels import tiles
 from gptl_dask.kernels.products import from_lanes, sum_over_samples
 from gptl_dask.passes.design import Design
-from gptl_dask.passes.panel import Panel
+from gptl_dask.passes.panel import Panel, RawTile
 from gptl_dask.types import Array, Bools, Floats, Ints, Words
 
 
@@ -30,24 +30,34 @@ def joined(pieces: Sequence[Moments]) -> Moments:
 
 
 @dataclass(frozen=True)
+class Arranged:
+    by_sample: Words  # All the samples of the file.
+    by_variant: Words  # The design's slots.
+    starts: Ints
+    missing: Array
+
+
+@dataclass(frozen=True)
 class Tile:
     """A tile of the design's samples. Arrays have 256 variants, of which `moments` has the real."""
 
-    by_variant: Words
-    starts: Ints
-    missing: Array
+    calls: Arranged | None
     fill: Floats  # [split, variant]: the mean of z.
     projection: Floats  # [split, k, variant]: Q'X.
     varies: Bools  # [split, variant]
     moments: Moments
 
 
-def measure(by_sample: Words, size: int, design: Design, *, list_missing: bool = True) -> Tile:
-    by_variant = tiles.select(by_sample, design.order)
-    counts = tiles.count(by_variant, design.bounds)
-    starts, missing = np.zeros(0, np.int64), np.zeros(0, np.int32)
-    if list_missing or len(design.columns):
-        starts, missing = tiles.list_missing(by_variant, design.bounds, counts)
+def measure(raw: RawTile, design: Design, *, arrange: bool) -> Tile:
+    """The calls are arranged if that is asked for, or if the design has columns to multiply."""
+    size, calls = len(raw.packed), None
+    counts = tiles.count(raw.packed, raw.flip, design.masks, design.part_sizes)
+    if arrange or len(design.columns):
+        by_sample = raw.by_sample()
+        by_variant = tiles.by_variant(by_sample, design.order)
+        calls = Arranged(
+            by_sample, by_variant, *tiles.list_missing(by_variant, design.bounds, counts)
+        )
 
     member = design.member.astype(np.float64)
     n = (member @ design.part_sizes)[:, None]
@@ -57,8 +67,10 @@ def measure(by_sample: Words, size: int, design: Design, *, list_missing: bool =
     k = design.basis.shape[1]
     products = np.empty((*fill.shape, k + len(member) * design.responses))
     products[..., 0] = fill * n * design.basis[0, 0]
-    if len(design.columns):
-        sums = sum_over_samples(by_variant, design.bounds, starts, missing, design.columns)
+    if calls and len(design.columns):
+        sums = sum_over_samples(
+            calls.by_variant, design.bounds, calls.starts, calls.missing, design.columns
+        )
         called, uncalled = (
             from_lanes(np.tensordot(member, part, 1), products.shape[2] - 1) for part in sums
         )
@@ -77,16 +89,11 @@ def measure(by_sample: Words, size: int, design: Design, *, list_missing: bool =
         np.where(varies, diagonal, 0)[:, :size],
         np.where(varies[..., None], xy, 0)[:, :size],
     )
-    return Tile(by_variant, starts, missing, fill, projection, varies, moments)
+    return Tile(calls, fill, projection, varies, moments)
 
 
 def _measure_run(panel: Panel, design: Design) -> Moments:
-    return joined(
-        [
-            measure(by_sample, span.stop - span.start, design, list_missing=False).moments
-            for span, by_sample in panel.tiles()
-        ]
-    )
+    return joined([measure(raw, design, arrange=False).moments for raw in panel.tiles()])
 
 
 def moments(executor: Executor, panel: Panel, design: Design, label: str) -> Moments:

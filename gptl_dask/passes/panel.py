@@ -6,11 +6,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from gptl_dask.formats.genotypes import Calls
-from gptl_dask.kernels.tiles import TILE, load_by_sample
+from gptl_dask.kernels import tiles
+from gptl_dask.kernels.tiles import TILE
 from gptl_dask.types import Bools, Bytes, Ints, Words
 
-_READ_BYTES = 16 << 20
+_READ_BYTES = 8 << 20
 _ALL_MISSING = 0b01010101
+
+
+@dataclass(frozen=True)
+class RawTile:
+    """Up to 256 variants as they were read. Counting needs no more than that."""
+
+    span: slice
+    packed: Bytes
+    flip: Bools
+
+    def by_sample(self) -> Words:
+        return tiles.by_sample(self.packed, self.flip)
 
 
 @dataclass(frozen=True)
@@ -39,14 +52,13 @@ class Panel:
         packed[present] = self.calls.read(rows)[places]
         return packed
 
-    def tiles(self) -> Iterator[tuple[slice, Words]]:
-        """Each tile's range of variants, and its calls by sample."""
+    def tiles(self) -> Iterator[RawTile]:
         slab = TILE * max(1, 4 * _READ_BYTES // (TILE * self.calls.n_samples))
         for top in range(0, len(self), slab):
             packed = self[top : top + slab]._read()
             for start in range(0, len(packed), TILE):
                 span = slice(top + start, top + min(start + TILE, len(packed)))
-                yield span, load_by_sample(packed[start : start + TILE], self.flip[span])
+                yield RawTile(span, packed[start : start + TILE], self.flip[span])
 
     def runs(self) -> list[slice]:
         """Tasks of about 2²⁸ calls. No option changes them, so none changes a sum over them."""

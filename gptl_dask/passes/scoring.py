@@ -21,11 +21,12 @@ def centred_scores(panel: Panel, samples: Ints, weights: Array, mean: Floats) ->
     columns = weights.shape[1]
     out = to_lanes(np.zeros((len(samples), columns), weights.dtype))
     offset = np.zeros(columns)
-    for span, by_sample in panel.tiles():
+    for raw in panel.tiles():
+        span = raw.span
         padded = np.zeros((2, TILE, columns), weights.dtype)
         padded[0, : span.stop - span.start] = weights[span]
         padded[1, : span.stop - span.start] = weights[span] * (mean[span] - 1)
-        sum_over_variants(by_sample, samples, to_lanes(padded[0]), to_lanes(padded[1]), out)
+        sum_over_variants(raw.by_sample(), samples, to_lanes(padded[0]), to_lanes(padded[1]), out)
         offset += padded[1].sum(axis=0, dtype=np.float64)
     return np.asarray(from_lanes(out, columns) - offset)
 
@@ -41,7 +42,9 @@ def score_panel(
     panel, weights, mean = panel[used], weights[used], mean[used]
     unknown = (np.isnan(mean) & (weights != 0)).any(axis=1)
     if unknown.any():
-        own = moments(executor, panel[unknown], make_design([samples]), "Frequencies").mean[0]
+        own = moments(
+            executor, panel[unknown], make_design(panel.calls.n_samples, [samples]), "Frequencies"
+        ).mean[0]
         mean[unknown] = np.where(np.isnan(mean[unknown]), own[:, None], mean[unknown])
     mean = np.nan_to_num(mean, copy=False)
     scores = np.zeros((len(samples), weights.shape[1]))

@@ -104,7 +104,7 @@ class People:
         covariates = (
             self.covariates.matrix(np.concatenate(parts)) if self.adjust == "both" else None
         )
-        return make_design(parts, covariates, member)
+        return make_design(len(self.ids), parts, covariates, member)
 
     def responses(self, samples: Ints, traits: Sequence[str]) -> tuple[Floats, int]:
         """Adjusted traits as `[sample, trait]`, and their degrees of freedom."""
@@ -220,7 +220,9 @@ class Filters:
         return passing, lost
 
     def run(
-        self, executor: Executor, panel: Panel, design: Design
+        self, executor: Executor, panel: Panel, samples: Ints
     ) -> tuple[Moments, Bools, dict[str, int]]:
-        found = moments(executor, panel, design, "Frequencies")
+        found = moments(
+            executor, panel, make_design(panel.calls.n_samples, [samples]), "Frequencies"
+        )
         return found, *self.apply(found)

@@ -58,7 +58,7 @@ class GenotypeTarget(Target):
         people, variants = self.people, self.variants[self.used].reset_index(drop=True)
         for samples in filter(len, (splits.final, *splits.held_out, splits.test)):
             people.responses(samples, [trait])  # A constant trait stops here, before any pass.
-        overall, fitted, lost = self.filters.run(executor, self.panel, make_design([splits.final]))
+        overall, fitted, lost = self.filters.run(executor, self.panel, splits.final)
         panel = self.panel[fitted]
         segments, facts = self.layout.segments(
             executor, variants[fitted], panel, people, splits.final, implicit=True
@@ -128,7 +128,7 @@ class GenotypeTarget(Target):
     ) -> Floats:
         means = overall.mean.repeat(len(splits.member), axis=0)
         if len(means) > 1 and (imputed := weights.any(axis=1) & (overall.missing[0] > 0)).any():
-            design = make_design(splits.parts, member=splits.member)
+            design = make_design(len(self.people.ids), splits.parts, member=splits.member)
             means[:, imputed] = moments(
                 executor, self.panel[imputed], design, "Frequencies by fold"
             ).mean

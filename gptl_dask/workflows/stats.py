@@ -8,7 +8,6 @@ from gptl_dask.errors import GptlError
 from gptl_dask.execution.executor import executing
 from gptl_dask.formats.samples import SampleSet, TableSource
 from gptl_dask.passes.crossproducts import store_ld
-from gptl_dask.passes.design import make_design
 from gptl_dask.stores import base, statistics
 from gptl_dask.stores.genotypes import GenotypeSource
 from gptl_dask.types import StrPath
@@ -76,7 +75,7 @@ def stats(
             )
         y, _ = people.responses(samples, traits)
         used = nameable(markers)
-        _, passing, _ = filters.run(executor, markers.panel[used], make_design([samples]))
+        _, passing, _ = filters.run(executor, markers.panel[used], samples)
         variants, panel = markers.variants[used][passing], markers.panel[used][passing]
         segments, facts = layout.segments(
             executor, variants, panel, people, samples, implicit=False
