@@ -70,7 +70,12 @@ def _compare(blocks: int, size: int, sweeps: int) -> None:
         if name == "gdes" and theirs:
             error = np.linalg.norm(run().effects[:, -1] - peer[name][1:])
             agree(title, error / np.linalg.norm(peer[name][1:] - prior), 1e-4)
-        report(f"{title}, {blocks} × {size}", call(run, 5), "GPTL in R", theirs)
+        report(
+            f"{title}, {blocks} × {size}",
+            call(run, 10 if name in {"gdes", "ridge"} else 3),
+            "GPTL in R",
+            theirs,
+        )
 
 
 def solvers(folder: Path) -> None:

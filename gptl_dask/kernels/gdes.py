@@ -9,7 +9,7 @@ sums start afresh each sweep, so float32 rounding does not build up.
 import numpy as np
 
 from gptl_dask.kernels.jit import helper, kernel
-from gptl_dask.kernels.ld import PANEL, Ld, diagonal, dot, multiply
+from gptl_dask.kernels.ld import PANEL, Ld, diagonal
 from gptl_dask.kernels.simd import fma, load, splat, store, total
 from gptl_dask.types import Ints, Singles
 
@@ -30,10 +30,12 @@ def _panel_steps(ld: Ld, step: float) -> Singles:
 
 
 @helper
-def _row_products(matrix: Singles, top: int, first: int, vector: Singles, out: Singles) -> None:
+def _row_products(
+    matrix: Singles, top: int, first: int, last: int, vector: Singles, out: Singles
+) -> None:
     width = matrix.shape[1]
     a = b = c = d = e = f = g = h = splat(load(vector, 0, 32), 0)
-    for i in range(first, width, 8):
+    for i in range(first, last, 8):
         values, at = load(vector, i, 32), top * width + i
         a = fma(load(matrix, at, 32), values, a)
         b = fma(load(matrix, at + width, 32), values, b)
@@ -49,9 +51,9 @@ def _row_products(matrix: Singles, top: int, first: int, vector: Singles, out: S
 
 
 @helper
-def _add_rows(matrix: Singles, top: int, first: int, w: Singles, image: Singles) -> None:
+def _add_rows(matrix: Singles, top: int, first: int, last: int, w: Singles, image: Singles) -> None:
     width, weights = matrix.shape[1], (w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7])
-    for i in range(first, width, 8):
+    for i in range(first, last, 8):
         at = top * width + i
         even, odd = load(matrix, at, 32) * weights[0], load(matrix, at + width, 32) * weights[1]
         for row in range(2, PANEL, 2):
@@ -72,6 +74,7 @@ def descend(ld: Ld, residual: Singles, step: float, stops: Ints) -> Singles:
     effects = np.zeros(max(len(matrix), width), np.float32)
     gradient, image = np.zeros(len(matrix), np.float32), np.zeros(width, np.float32)
     work, done = np.empty(PANEL, np.float32), 0
+    last = width if ld.implicit else size
     for j in range(size):
         gradient[j] = residual[j]
     for row in range(len(stops)):
@@ -79,9 +82,9 @@ def descend(ld: Ld, residual: Singles, step: float, stops: Ints) -> Singles:
             for top in range(0, size, PANEL):
                 own = load(gradient, top, 32)
                 if ld.implicit:
-                    _row_products(matrix, top, 0, image, work)
+                    _row_products(matrix, top, 0, last, image, work)
                 else:
-                    _row_products(matrix, top, top, effects, work)
+                    _row_products(matrix, top, top, last, effects, work)
                     own -= load(image, top, 32)
                     store(image, top, splat(own, 0))
                 even = odd = splat(own, 0)
@@ -94,15 +97,18 @@ def descend(ld: Ld, residual: Singles, step: float, stops: Ints) -> Singles:
                 new = load(effects, top, 32) + (even + odd)
                 store(effects, top, new)
                 store(work, 0, even + odd if ld.implicit else new)
-                _add_rows(matrix, top, 0 if ld.implicit else top + PANEL, work, image)
+                _add_rows(matrix, top, 0 if ld.implicit else top + PANEL, last, work, image)
         done = stops[row]
         for j in range(size):
             path[row, j] = effects[j]
 
-    multiply(ld, np.arange(size), effects, image, gradient)
-    rounding = 0.0
-    for j in range(size):
-        rounding += 1e-4 * diagonal(ld, j) * effects[j] * effects[j]
-    if not dot(effects, gradient, size) >= -rounding:
+    curvature = 0.0
+    for top in range(0, 0 if ld.implicit else size, PANEL):
+        _row_products(matrix, top, top + PANEL, last, effects, work)
+        for j in range(top, top + PANEL):
+            within = total(load(ld.panels, PANEL * j, 32) * load(effects, top, 32))
+            rounding = 1e-4 * diagonal(ld, j) * effects[j]
+            curvature += effects[j] * (2 * work[j - top] + within + rounding)
+    if not curvature >= 0:
         path.fill(np.nan)
     return path

@@ -7,7 +7,7 @@ segment at a time, over one or more rounds. Tuning and ensembling know nothing m
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -51,14 +51,13 @@ class Problem:
         return float(self.target.diagonal.mean())
 
 
-@dataclass(frozen=True)
-class Piece:
-    """One segment of a problem. The tuples have an entry for each population."""
+class Piece(NamedTuple):
+    """One segment of a problem. The sequences have an entry for each population."""
 
-    core: slice
-    ld: tuple[Ld, ...]
-    xy: tuple[Singles, ...]
-    present: tuple[Bools | None, ...]
+    core: slice  # Counted from the start of the segment.
+    ld: Sequence[Ld]
+    xy: Sequence[Singles]
+    present: Sequence[Bools | None]
     priors: Singles
     residual: Singles
 

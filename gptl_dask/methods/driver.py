@@ -17,8 +17,8 @@ from gptl_dask.stores.statistics import LdSource
 from gptl_dask.types import Array, Bools, Floats, Singles
 from gptl_dask.variants.segments import Segments
 
-Sink: TypeAlias = Callable[[Mapping[int, Singles]], Mapping[int, Any]]
-"""Runs in a task. It gets each solver's results for the cores of a run, by the solver's number."""
+Sink: TypeAlias = Callable[[Mapping[int, list[Singles]]], Mapping[int, Any]]
+"""Runs in a task. It gets each solver's results for each core of a run, by the solver's number."""
 
 
 @dataclass(frozen=True)
@@ -49,18 +49,19 @@ class _Run:
         )
 
     def pieces(self) -> Iterator[tuple[int, Piece]]:
-        segments, origin = self.segments, self.segments.start[self.indices[0]]
+        segments, own = self.segments, slice(self.indices.start, self.indices.stop)
+        ends = self.segments.cuts[self.indices.start + 1 : self.indices.stop + 1]
+        edges = np.array([segments.start[own], segments.stop[own], segments.cuts[own], ends])
         xy = [values.astype(np.float32) for values in self.xy]
         priors, residual = self.priors.astype(np.float32), self.residual.astype(np.float32)
-        matrices = (source.load(segments, self.indices) for source in self.sources)
-        for index, *ld in zip(self.indices, *matrices, strict=True):
-            at = slice(segments.start[index] - origin, segments.stop[index] - origin)
-            present = tuple(None if mask is None else mask[at] for mask in self.present)
-            own = tuple(values[at] for values in xy)
-            yield (
-                index,
-                Piece(segments.core(index), tuple(ld), own, present, priors[at], residual[at]),
-            )
+        matrices = zip(
+            *(source.load(segments, self.indices) for source in self.sources), strict=True
+        )
+        rows = zip(self.indices, (edges - edges[0, 0]).T.tolist(), matrices, strict=True)
+        for index, (start, stop, first, last), ld in rows:
+            at, core = slice(start, stop), slice(first - start, last - start)
+            present = [None if mask is None else mask[at] for mask in self.present]
+            yield index, Piece(core, ld, [v[at] for v in xy], present, priors[at], residual[at])
 
 
 def _run_of(problem: Problem, indices: range) -> _Run:
@@ -96,8 +97,8 @@ def _add(total: Floats | None, summary: Floats | None) -> Floats | None:
     return summary if total is None or summary is None else total + summary
 
 
-def _cores(results: Sequence[Array], cores: Sequence[slice]) -> Singles:
-    return np.concatenate([r[..., core] for r, core in zip(results, cores, strict=True)], axis=-1)
+def _cores(results: Sequence[Array], cores: Sequence[slice]) -> list[Singles]:
+    return [values[..., core] for values, core in zip(results, cores, strict=True)]
 
 
 def _all_rounds(
@@ -126,8 +127,8 @@ class _Turn:
     stem: Path
 
     def file(self, run: _Run, turn: int) -> Path:
-        """Rounds alternate between two files, so that a repeated task finds its input intact."""
-        return self.stem.with_suffix(f".{run.indices[0]}.{turn % 2}")
+        """Each round has its own files, so a task that runs twice finds its input intact."""
+        return self.stem.with_suffix(f".{run.indices[0]}.{turn}")
 
 
 def _one_round(
@@ -192,13 +193,12 @@ def _solve_by_rounds(executor: Executor, job: Job, label: str) -> list[Any]:
         step = f"{label}, round {rounds - left + 1} of {rounds}" if rounds > 1 else label
         executor.each(step, tasks, partial(_take, job, iter(runs), totals))
         for number, total in totals.items():
+            for run in runs if turns[number].turn else ():
+                turns[number].file(run, turns[number].turn - 1).unlink()
             if total is not None:
                 solver, turn = job.solvers[number], turns[number].turn
                 random = _stream(job.problem.key, solver, -1, turn)
                 shared[number] = solver.reduce(total, shared[number], turn, random)
-    for path in executor.folder.iterdir():
-        if path.name.startswith(stem):
-            path.unlink()
     return shared
 
 
@@ -230,8 +230,8 @@ def solve_whole(
     size = len(problem.residual)
     results = [np.empty((len(s.settings), 1 + len(s.extras), size)) for s in solvers]
 
-    def gather(number: int, cores: slice, values: Singles) -> None:
-        results[number][..., cores] = values
+    def gather(number: int, cores: slice, values: list[Singles]) -> None:
+        np.concatenate(values, axis=-1, out=results[number][..., cores])
 
     (shared,) = solve(executor, [Job(problem, solvers, lambda _: dict, gather)], label)
     return [(r, s.diagnostics(last)) for r, s, last in zip(results, solvers, shared, strict=True)]

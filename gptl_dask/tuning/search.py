@@ -75,8 +75,13 @@ def _file(stem: Path, cores: slice) -> Path:
 
 
 def _score_and_keep(
-    panel: Panel, samples: Ints, mean: Floats, files: Sequence[Path], results: Mapping[int, Singles]
+    panel: Panel,
+    samples: Ints,
+    mean: Floats,
+    files: Sequence[Path],
+    pieces: Mapping[int, list[Singles]],
 ) -> dict[int, Floats]:
+    results = {number: np.concatenate(cores, axis=-1) for number, cores in pieces.items()}
     if files:
         for number, values in results.items():
             scratch.save(files[number], values)

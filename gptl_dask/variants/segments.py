@@ -34,11 +34,6 @@ class Segments:
     def span(self, index: int) -> slice:
         return slice(int(self.start[index]), int(self.stop[index]))
 
-    def core(self, index: int) -> slice:
-        """Counted from the start of the segment."""
-        start = self.start[index]
-        return slice(int(self.cuts[index] - start), int(self.cuts[index + 1] - start))
-
     def first_partner(self, start: int, stop: int) -> Ints:
         """For each variant in a range, the first variant with which it shares a segment."""
         return self.start[np.searchsorted(self.stop, np.arange(start, stop), "right")]
