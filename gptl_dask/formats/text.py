@@ -163,19 +163,20 @@ def _fields(line: Any, delimiter: str) -> list[str]:
 def _header(
     lines: Any, comment: Bools, is_header: Callable[[Sequence[str]], bool]
 ) -> tuple[int, str, list[str]] | None:
-    """The header is the first line that `is_header` accepts, or the comment just above the data."""
+    """The header's place, delimiter and names. It may be the comment just above the data."""
     leading = int(np.argmin(comment)) if not comment.all() else len(comment)
+    first = None
     for at in [*range(leading, min(leading + _MOST_TITLE_LINES, len(lines))), leading - 1]:
         for delimiter in _DELIMITERS if at >= 0 else ():
             names = [name.lstrip("# ") for name in _fields(lines[at : at + 1], delimiter)]
-            if is_header([name.lower() for name in names]):
-                following = lines[at + 1 : at + 2].to_pylist()
-                # A title such as "Height by sample" splits at spaces where the rows do not.
-                if len(names) == 1 or all(
-                    len(line.split(delimiter.strip(" ") or None)) > 1 for line in following
-                ):
-                    return at, delimiter, names
-    return None
+            if not is_header([name.lower() for name in names]):
+                continue
+            first = first or (at, delimiter, names)
+            # A title such as "Height by sample" passes too, but is wider than the line below it.
+            below = _split(lines[at + 1 : at + 2], delimiter).to_pylist()
+            if all(len(row) >= len(names) for row in below):
+                return at, delimiter, names
+    return first
 
 
 def read_table(

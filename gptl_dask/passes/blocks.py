@@ -22,6 +22,7 @@ SAMPLES = 4096
 _REACH = 256  # LD is measured between variants up to this far apart.
 _NOISE = 20  # r² counts by how far it exceeds this many times its expectation without LD.
 _PER_ENTRY = 1e-5  # The r² that it is worth losing to save one entry of X'X.
+_CHI_SQUARE_MEDIAN = 0.455
 _SMALLEST = 32  # Below this a block costs more to handle than to compute.
 
 
@@ -66,19 +67,25 @@ def find_blocks(
     return blocks(starts, len(panel)), float(lost)
 
 
-def distant_ld(panel: Panel, segments: Segments, design: Design) -> float:
-    """The mean r² between variants of different segments, as a multiple of sampling noise.
+def structure(panel: Panel, segments: Segments, design: Design) -> dict[str, float]:
+    """Two measures of correlation between segments, which are near 1 for unstructured samples.
 
-    It is near 1 unless the samples have structure that the covariates leave.
+    `distant_ld` is the median r², and `leading_component` the largest eigenvalue among variants
+    spread along the genome. Each is a multiple of what sampling noise gives.
     """
     chosen = np.unique(np.linspace(0, len(panel) - 1, 256).astype(np.int64))
     first = np.zeros(len(chosen), np.int64)
     triangle, found = skyline(panel[chosen], first, design)
+    varying = np.flatnonzero(found.diagonal[0])
     products = from_triangle(triangle[0], row_offsets(first, 0)[:-1]).matrix
-    segment, diagonal = np.searchsorted(segments.cuts, chosen, "right"), found.diagonal[0]
-    i, j = np.nonzero((segment[:, None] < segment) & (np.outer(diagonal, diagonal) > 0))
-    if len(i) == 0:
-        return 1.0
-    return float(
-        np.mean(products[i, j].astype(float) ** 2 / diagonal[i] / diagonal[j]) * _dof(design)
-    )
+    sd = np.sqrt(found.diagonal[0, varying])
+    segment = np.searchsorted(segments.cuts, chosen[varying], "right")
+    apart = segment[:, None] != segment
+    if not apart.any():
+        return {"distant_ld": 1.0, "leading_component": 1.0}
+    r, dof = products[np.ix_(varying, varying)] / np.outer(sd, sd) * apart, _dof(design)
+    edge = (1 + np.sqrt(len(r) / dof)) ** 2  # Of the Marchenko-Pastur law.
+    return {
+        "distant_ld": float(np.median(r[apart] ** 2) * dof / _CHI_SQUARE_MEDIAN),
+        "leading_component": float((1 + np.linalg.eigvalsh(r)[-1]) / edge),
+    }

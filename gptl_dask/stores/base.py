@@ -96,7 +96,7 @@ def create_array(
 def write_arrays(path: StrPath, arrays: Mapping[str, tuple[Sequence[str], Any]]) -> None:
     """Whole arrays, each given as its dimensions and values."""
     for name, (dimensions, data) in arrays.items():
-        values = np.asarray(data)
+        values = np.ascontiguousarray(data)  # Zarr scrambles text that is in Fortran order.
         chunks = [min(size, _TABLE_CHUNK) for size in values.shape]
         dtype = str if values.dtype.kind in "OUT" else values.dtype
         create_array(path, name, dimensions, values.shape, chunks, dtype)[...] = values

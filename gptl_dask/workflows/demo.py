@@ -14,8 +14,8 @@ from gptl_dask.workflows.simulation import haplotype_blocks, variant_table, writ
 
 log = logging.getLogger(__name__)
 
-SOURCE, TARGET = 8000, 4000
-BLOCKS, BLOCK = 60, 100
+SOURCE, TARGET = 12_000, 3000
+BLOCKS, BLOCK = 160, 80
 _MARK = "gptl-demo.txt"
 _ABOUT = """A simulated study from `gptl demo`.
 source.*, target.*   genotypes, traits and covariates of two cohorts
@@ -28,8 +28,8 @@ def _simulate(folder: Path, seed: int) -> None:
     rng = np.random.default_rng(seed)
     ancestry = np.append(np.zeros(SOURCE), rng.beta(8, 2, TARGET))
     counts = np.concatenate(list(haplotype_blocks(rng, [BLOCK] * BLOCKS, ancestry)))
-    causal = rng.choice(len(counts), 300, replace=False)
-    effects = rng.multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], len(causal)).T
+    causal = rng.choice(len(counts), 600, replace=False)
+    effects = rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], len(causal)).T
     variants = variant_table(len(counts), chromosomes=4).drop(
         causal
     )  # Causal variants are untyped.
@@ -68,4 +68,4 @@ def demo(folder: StrPath, *, seed: int = 1, threads: int | None = None) -> Fit:
         )["trait"]  # fmt: skip
 
     run("source", "prior", [], None)
-    return run("target", "fit", [folder / "prior" / "weights.tsv"], 0.25)
+    return run("target", "fit", [folder / "prior" / "weights.tsv"], 1 / 3)

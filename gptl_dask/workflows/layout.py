@@ -31,7 +31,9 @@ log = logging.getLogger(__name__)
 _CHEAP = 1 << 24
 _AFFORDABLE = 1 << 28  # Worth paying where blocks would fail.
 _FEW_SAMPLES = 1000
-_STRUCTURE = 2.0  # Distant r², as a multiple of noise.
+# Multiples of noise, above which samples count as structured.
+_DISTANT_LD = 2.0
+_LEADING_COMPONENT = 3.0
 
 
 @dataclass(frozen=True)
@@ -80,10 +82,8 @@ class Layout:
             spread = np.linspace(0, len(samples) - 1, min(len(samples), block_pass.SAMPLES))
             design = people.design([samples[spread.astype(np.int64)]])
             coarse = cut.blocks(np.union1d(starts, np.arange(0, size, cut.LARGEST_BLOCK)), size)
-            facts["distant_ld"] = block_pass.distant_ld(
-                panel, coarse if automatic else found, design
-            )
-            risky = facts["distant_ld"] > _STRUCTURE or len(samples) <= _FEW_SAMPLES
+            facts |= block_pass.structure(panel, coarse if automatic else found, design)
+            risky = facts["distant_ld"] > _DISTANT_LD or len(samples) <= _FEW_SAMPLES
             if automatic and not (risky and entries <= _AFFORDABLE):
                 found, facts["ld_lost"] = block_pass.find_blocks(executor, panel, starts, design)
 
@@ -100,11 +100,10 @@ class Layout:
         log.info(
             "%s %s of up to %s variants%s", f"{len(found):,}", kind, f"{facts['largest']:,}", lost
         )
-        if facts["distant_ld"] > _STRUCTURE:
+        if facts["distant_ld"] > _DISTANT_LD or facts["leading_component"] > _LEADING_COMPONENT:
             log.warning(
-                "The samples have structure that the covariates leave: r² between distant variants "
-                "is %.0f times its noise, and %s ignore that. Add ancestry covariates, or use "
-                "--blocks dense.", facts["distant_ld"], kind,
+                "The samples have structure that the covariates leave, and %s ignore the LD that "
+                "it causes. Add ancestry covariates, or use --blocks dense.", kind,
             )  # fmt: skip
         return found, facts
 

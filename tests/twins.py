@@ -1,0 +1,55 @@
+"""Plain float64 versions of what the kernels compute."""
+
+import numpy as np
+
+
+def means(counts):
+    called = (~np.isnan(counts)).sum(axis=0)
+    return np.where(called > 0, np.nansum(counts, axis=0) / np.maximum(called, 1), np.nan)
+
+
+def imputed(counts, fill=None):
+    return np.where(
+        np.isnan(counts), np.nan_to_num(means(counts) if fill is None else fill), counts
+    )
+
+
+def residuals(values, covariates=None):
+    ones = np.ones((len(values), 1))
+    design = ones if covariates is None else np.hstack([ones, covariates])
+    return values - design @ np.linalg.lstsq(design, values, rcond=1e-10)[0]
+
+
+def adjusted(counts, covariates=None):
+    return residuals(imputed(counts), covariates)
+
+
+def gdes(xx, xy, prior, step, sweeps):
+    b = prior.copy()
+    for _ in range(sweeps):
+        for j in range(len(b)):
+            b[j] += step * (xy[j] - xx[j] @ b)
+    return b
+
+
+def ridge(xx, xy, prior, penalty):
+    return np.linalg.solve(xx + penalty * np.eye(len(xy)), xy + penalty * prior)
+
+
+def elastic_net(xx, xy, prior, alpha, penalty):
+    """Accelerated proximal gradient, which shares nothing with the kernel's method."""
+    l1, l2, r = alpha * penalty, (1 - alpha) * penalty, xy - xx @ prior
+    step = 1 / (np.linalg.eigvalsh(xx)[-1] + l2)
+    d, ahead, k = np.zeros(len(r)), np.zeros(len(r)), 0
+    for _ in range(200_000):
+        moved = ahead + step * (r - xx @ ahead - l2 * ahead)
+        new = np.sign(moved) * np.maximum(np.abs(moved) - step * l1, 0)
+        if np.abs(new - ahead).max() <= 1e-9 * step * l1:
+            return prior + new
+        k = 0 if (ahead - new) @ (new - d) > 0 else k + 1
+        d, ahead = new, new + k / (k + 3) * (new - d)
+    raise AssertionError("the twin did not converge")
+
+
+def distance(found, expected, origin=0):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected - origin)
