@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError, examples
-from gptl_dask.formats.text import Table, from_frame, read_table
+from gptl_dask.formats.text import Table, from_frame, plain, read_table
 from gptl_dask.types import Bools, Ints, StrPath
 
 log = logging.getLogger(__name__)
@@ -97,7 +97,7 @@ def read_samples(source: TableSource, name: str) -> SampleTable:
     """
     path, options = ("", {}) if isinstance(source, pd.DataFrame) else split_options(source)
     chosen, missing = options.pop("id", None), options.pop("missing", None)
-    id_names = [chosen.strip().lower()] if chosen else list(ID_NAMES)
+    id_names = [plain(chosen)] if chosen else list(ID_NAMES)
 
     def is_header(names: Sequence[str]) -> bool:
         return any(name in id_names for name in names)

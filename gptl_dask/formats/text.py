@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,12 @@ BLANK = ("", ".", "na", "nan", "n/a", "#na", "#n/a", "null", "<na>")
 
 _DELIMITERS = ("\t", ",", ";", " ")
 _MOST_TITLE_LINES = 50
-_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+
+
+def plain(name: str) -> str:
+    """One spelling for `Effect Allele`, `effect-allele` and `effect_allele`."""
+    return re.sub(r"[\s.-]", "_", name.strip().lower())
 
 
 @dataclass(frozen=True)
@@ -39,10 +45,10 @@ class Table:
         return Table(self.name, self.cells.iloc[which], self.has_header)
 
     def find(self, *names: str) -> str | None:
-        """The first of these columns that exists, in any case."""
+        """The first of these columns that exists, however it is spelt."""
         for name in names:
             found = [c for c in self.cells.columns if c == name]
-            found = found or [c for c in self.cells.columns if c.lower() == name.strip().lower()]
+            found = found or [c for c in self.cells.columns if plain(c) == plain(name)]
             if len(found) > 1:
                 raise GptlError(f"{self.name} has two columns named {name!r}. Rename one.")
             if found:
@@ -84,7 +90,7 @@ class Table:
         except pa.ArrowInvalid:
             pass
         blank = self.blank(column)
-        problem = "is not a finite number. Correct it, or write NA for a missing value."
+        problem = "is not a finite number. Correct it, or remove the row."
         self.refuse(column, ~blank & ~self.numeric(column), problem)
         commas = text.str.contains(",", regex=False)
         grouped = text.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -160,16 +166,19 @@ def _fields(line: Any, delimiter: str) -> list[str]:
     return fields
 
 
+def _leading(comment: Bools) -> int:
+    return int(np.argmin(np.append(comment, False)))
+
+
 def _header(
     lines: Any, comment: Bools, is_header: Callable[[Sequence[str]], bool]
 ) -> tuple[int, str, list[str]] | None:
     """The header's place, delimiter and names. It may be the comment just above the data."""
-    leading = int(np.argmin(comment)) if not comment.all() else len(comment)
-    first = None
+    leading, first = _leading(comment), None
     for at in [*range(leading, min(leading + _MOST_TITLE_LINES, len(lines))), leading - 1]:
         for delimiter in _DELIMITERS if at >= 0 else ():
             names = [name.lstrip("# ") for name in _fields(lines[at : at + 1], delimiter)]
-            if not is_header([name.lower() for name in names]):
+            if not is_header([plain(name) for name in names]):
                 continue
             first = first or (at, delimiter, names)
             # A title such as "Height by sample" passes too, but is wider than the line below it.
@@ -188,7 +197,7 @@ def read_table(
 ) -> Table:
     """Read a table whose delimiter is a tab, comma, semicolon or run of spaces.
 
-    `is_header` gets a line's names in lower case. Whatever precedes the header is a title. If no
+    `is_header` gets a line's names in their `plain` form. Whatever precedes the header is a title. If no
     line passes, the table has no header. With a `delimiter` the file is taken as a program wrote
     it, and has no comments. A row of the wrong length is always an error, and if no header was
     found, `otherwise` starts its message.
@@ -200,6 +209,15 @@ def read_table(
     if header:
         at, delimiter, names = header
         comment[: at + 1] = True
+    # Below the first row, `#x` may as well be an ID or a spreadsheet's error as a comment.
+    unspaced = comment & np.asarray(pc.match_substring_regex(lines, r"^#[^\s#]"))
+    unspaced[: header[0] + 1 if header else _leading(comment)] = False
+    if unspaced.any():
+        row = int(np.argmax(unspaced))
+        raise GptlError(
+            f"{path}, line {numbers[row]} starts with {lines[row].as_py()[:12]!r}. If it is a "
+            "comment, put a space after the #. If it is data, correct the field or put it in quotes."
+        )
     if comment.any():
         lines, numbers = lines.filter(~comment), numbers[~comment]
     if len(lines) == 0:
