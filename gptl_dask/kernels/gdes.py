@@ -13,6 +13,8 @@ from gptl_dask.kernels.ld import PANEL, Ld, diagonal
 from gptl_dask.kernels.simd import fma, load, splat, store, total
 from gptl_dask.types import Ints, Singles
 
+_SQUARE = PANEL * PANEL
+
 
 @kernel
 def _panel_steps(ld: Ld, step: float) -> Singles:
@@ -29,37 +31,58 @@ def _panel_steps(ld: Ld, step: float) -> Singles:
     return steps
 
 
+@kernel
+def _squares(ld: Ld, last: int) -> Singles:
+    """The matrix as 8 × 8 squares, in the order in which a sweep reads them."""
+    panels, width = len(ld.matrix) // PANEL, ld.matrix.shape[1]
+    count = panels * (last // PANEL) if ld.implicit else panels * (panels + 1) // 2
+    squares, at = np.empty(_SQUARE * count, np.float32), 0
+    for top in range(0, ld.size, PANEL):
+        for column in range(0 if ld.implicit else top, last, PANEL):
+            for row in range(top, top + PANEL):
+                store(squares, at, load(ld.matrix, row * width + column, 32))
+                at += PANEL
+    return squares
+
+
 @helper
 def _row_products(
-    matrix: Singles, top: int, first: int, last: int, vector: Singles, out: Singles
-) -> None:
-    width = matrix.shape[1]
+    squares: Singles, at: int, first: int, last: int, vector: Singles, out: Singles
+) -> int:
+    """Returns where the next panel's squares begin."""
     a = b = c = d = e = f = g = h = splat(load(vector, 0, 32), 0)
-    for i in range(first, last, 8):
-        values, at = load(vector, i, 32), top * width + i
-        a = fma(load(matrix, at, 32), values, a)
-        b = fma(load(matrix, at + width, 32), values, b)
-        c = fma(load(matrix, at + 2 * width, 32), values, c)
-        d = fma(load(matrix, at + 3 * width, 32), values, d)
-        e = fma(load(matrix, at + 4 * width, 32), values, e)
-        f = fma(load(matrix, at + 5 * width, 32), values, f)
-        g = fma(load(matrix, at + 6 * width, 32), values, g)
-        h = fma(load(matrix, at + 7 * width, 32), values, h)
+    for column in range(first, last, PANEL):
+        values = load(vector, column, 32)
+        a, b = fma(load(squares, at, 32), values, a), fma(load(squares, at + 8, 32), values, b)
+        c, d = (
+            fma(load(squares, at + 16, 32), values, c),
+            fma(load(squares, at + 24, 32), values, d),
+        )
+        e, f = (
+            fma(load(squares, at + 32, 32), values, e),
+            fma(load(squares, at + 40, 32), values, f),
+        )
+        g, h = (
+            fma(load(squares, at + 48, 32), values, g),
+            fma(load(squares, at + 56, 32), values, h),
+        )
+        at += _SQUARE
     sums = (a, b, c, d, e, f, g, h)
     for row in range(PANEL):
         out[row] = total(sums[row])
+    return at
 
 
 @helper
-def _add_rows(matrix: Singles, top: int, first: int, last: int, w: Singles, image: Singles) -> None:
-    width, weights = matrix.shape[1], (w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7])
-    for i in range(first, last, 8):
-        at = top * width + i
-        even, odd = load(matrix, at, 32) * weights[0], load(matrix, at + width, 32) * weights[1]
+def _add_rows(squares: Singles, at: int, first: int, last: int, w: Singles, image: Singles) -> None:
+    weights = (w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7])
+    for column in range(first, last, PANEL):
+        even, odd = load(squares, at, 32) * weights[0], load(squares, at + 8, 32) * weights[1]
         for row in range(2, PANEL, 2):
-            even = fma(weights[row], load(matrix, at + row * width, 32), even)
-            odd = fma(weights[row + 1], load(matrix, at + (row + 1) * width, 32), odd)
-        store(image, i, load(image, i, 32) + (even + odd))
+            even = fma(weights[row], load(squares, at + 8 * row, 32), even)
+            odd = fma(weights[row + 1], load(squares, at + 8 * row + 8, 32), odd)
+        store(image, column, load(image, column, 32) + (even + odd))
+        at += _SQUARE
 
 
 @kernel
@@ -69,22 +92,23 @@ def descend(ld: Ld, residual: Singles, step: float, stops: Ints) -> Singles:
     A sweep is d[j] += step·(r[j] − X'X[j]·d), for j in order, where r = X'(y − X b0). The path
     is NaN if it has run away, as it does where X'X is not positive semi-definite.
     """
-    matrix, size, width = ld.matrix, ld.size, ld.matrix.shape[1]
-    path, steps = np.empty((len(stops), size), np.float32), _panel_steps(ld, step)
-    effects = np.zeros(max(len(matrix), width), np.float32)
-    gradient, image = np.zeros(len(matrix), np.float32), np.zeros(width, np.float32)
-    work, done = np.empty(PANEL, np.float32), 0
-    last = width if ld.implicit else size
+    size, rows = ld.size, len(ld.matrix)
+    last = ld.matrix.shape[1] if ld.implicit else rows
+    path = np.empty((len(stops), size), np.float32)
+    steps, squares = _panel_steps(ld, step), _squares(ld, last)
+    effects, pull = np.zeros(rows, np.float32), np.zeros(rows, np.float32)
+    image, work, done = np.zeros(last, np.float32), np.empty(PANEL, np.float32), 0
     for j in range(size):
-        gradient[j] = residual[j]
+        pull[j] = residual[j]
     for row in range(len(stops)):
         for _ in range(done, stops[row]):
+            start = 0
             for top in range(0, size, PANEL):
-                own = load(gradient, top, 32)
+                own = load(pull, top, 32)
                 if ld.implicit:
-                    _row_products(matrix, top, 0, last, image, work)
+                    end = _row_products(squares, start, 0, last, image, work)
                 else:
-                    _row_products(matrix, top, top, last, effects, work)
+                    end = _row_products(squares, start, top, last, effects, work)
                     own -= load(image, top, 32)
                     store(image, top, splat(own, 0))
                 even = odd = splat(own, 0)
@@ -96,15 +120,20 @@ def descend(ld: Ld, residual: Singles, step: float, stops: Ints) -> Singles:
                     odd = fma(work[a + 1] - products[a + 1], load(steps, at + PANEL, 32), odd)
                 new = load(effects, top, 32) + (even + odd)
                 store(effects, top, new)
-                store(work, 0, even + odd if ld.implicit else new)
-                _add_rows(matrix, top, 0 if ld.implicit else top + PANEL, last, work, image)
+                if ld.implicit:
+                    store(work, 0, even + odd)
+                    _add_rows(squares, start, 0, last, work, image)
+                else:
+                    store(work, 0, new)
+                    _add_rows(squares, start + _SQUARE, top + PANEL, last, work, image)
+                start = end
         done = stops[row]
         for j in range(size):
             path[row, j] = effects[j]
 
-    curvature = 0.0
+    curvature, start = 0.0, 0
     for top in range(0, 0 if ld.implicit else size, PANEL):
-        _row_products(matrix, top, top + PANEL, last, effects, work)
+        start = _row_products(squares, start + _SQUARE, top + PANEL, last, effects, work)
         for j in range(top, top + PANEL):
             within = total(load(ld.panels, PANEL * j, 32) * load(effects, top, 32))
             rounding = 1e-4 * diagonal(ld, j) * effects[j]

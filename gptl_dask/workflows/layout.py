@@ -113,7 +113,7 @@ def stored_bytes(segments: Segments) -> int:
 
 
 def _check_memory(executor: Executor, entries: int) -> None:
-    needed = 8 * entries * executor.threads  # The matrix, and what it is unpacked from.
+    needed = 8 * entries * executor.threads  # The matrix, and one rearranged copy.
     if executor.client is None and needed > 1 << 30:
         from distributed.system import MEMORY_LIMIT  # Slow to import.
 
@@ -131,7 +131,7 @@ def provide_ld(
     """Each split's X'X, and the moments. X'X is stored if it will be reused and there is room."""
     splits, sizes, n = range(len(design.member)), segments.sizes, len(design.samples)
     implicit = 2 * n * sizes.sum() < sizes @ sizes
-    _check_memory(executor, int(sizes.max()) * (n // 2 if implicit else int(sizes.max())))
+    _check_memory(executor, int(sizes.max()) * (n if implicit else int(sizes.max())))
     room = shutil.disk_usage(executor.folder).free > 2 * len(splits) * stored_bytes(segments)
     if reused and room and not implicit:
         return store_ld(
