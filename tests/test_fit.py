@@ -71,7 +71,7 @@ def test_tuning_scaling_and_the_refit_equal_a_plain_twin(study, tuning):
     slope = trait @ scores[:, best] / (scores[:, best] @ scores[:, best])
     expected = plain_ridge(study, final, fitted, multiples[best])[0]
 
-    assert 50 < np.count_nonzero(~fitted)  # These keep their prior weights.
+    assert np.count_nonzero(~fitted) > 50  # These keep their prior weights.
     assert_allclose(fit.details["pr_tuning_r"], curve, atol=1e-5)
     assert twins.distance(fit.weights["effect_weight"], slope * expected) < 1e-4
     assert_allclose(fit.weights["allelefrequency_effect"], twins.means(study.counts[final]) / 2)
@@ -227,6 +227,47 @@ def test_stored_statistics_and_a_tuning_cohort_give_the_fit_from_genotypes(study
     )
     with pytest.raises(gptl.GptlError, match="no samples to tune"):
         gptl.fit(stats=store, prior=study.folder / "prior.tsv")
+
+
+def test_blocks_that_overfit_are_refused_from_genotypes_and_from_a_store(study, tmp_path):
+    """Every block explains the two populations' difference, so their sum is far too large."""
+    rng, population = np.random.default_rng(0), np.arange(600) % 2
+    counts = rng.binomial(2, rng.beta(2, 2, (2, 900))[population])
+    mixed = study.written(
+        tmp_path, counts=counts, people=study.people.assign(y=population + study.people["y"] / 9)
+    )
+    fixed = {"method": "brr", "settings": {"r2": 0.2}, "ensemble": False}
+    with pytest.raises(gptl.GptlError, match="times the variance of the trait"):
+        mixed.fit(**fixed)
+    store = gptl.stats(**mixed.inputs(), blocks=tmp_path / "blocks.bed", out=tmp_path / "s")
+    with pytest.raises(gptl.GptlError, match="ignore the samples' structure"):
+        gptl.fit(stats=store, **fixed)
+    assert 0.9 < mixed.fit(folds=3, test_fraction=0.3, **fixed).accuracy["slope"].iloc[-1] < 1.2
+
+
+def test_with_a_store_the_written_score_is_the_tested_one(study, tmp_path):
+    ids, shared = study.people["IID"].tolist(), np.arange(900) % 3 > 0
+    store = gptl.stats(**study.inputs(), keep=ids[:350], out=tmp_path / "s")
+    cohort = study.written(
+        tmp_path / "c",
+        counts=study.counts[:, shared],
+        variants=study.variants[shared],
+        prior=study.prior[shared],
+    )
+    fit = cohort.fit(
+        stats=store,
+        prior=study.folder / "prior.tsv",
+        blocks="auto",
+        method="gdes",
+        keep=ids[350:],
+        test_keep=ids[500:],
+    )
+    scores, inputs = gptl.score(study.genotypes, fit.weights, keep=ids[500:]), study.inputs()
+    assert_allclose(
+        gptl.evaluate(scores, inputs["pheno"], covar=inputs["covar"])["r"],
+        fit.accuracy["r"].iloc[-1],
+    )
+    assert fit.run["cohort_variants"]["not found"]["variants"] > 280
 
 
 def test_extract_leaves_variants_out_altogether(study):

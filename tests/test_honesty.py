@@ -13,7 +13,12 @@ import gptl_dask as gptl
 import twins
 from made import make_study, weights_frame
 
-TUNING = [{}, {"tune_fraction": 0.2}, {"blocks": "auto", "folds": 3}]
+TUNING = [
+    {},
+    {"tune_fraction": 0.2},
+    {"blocks": "dense", "folds": 3},
+    {"blocks": "auto", "windows": (90, 50)},
+]
 
 
 @pytest.mark.parametrize("tuning", TUNING)

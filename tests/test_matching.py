@@ -56,6 +56,17 @@ def outcome(source, target):
             ["a,1,1,A,G", "b,1,2,A,T", "c,1,3,A,G"],
             ["-0", "strand unknown", "+2"],
         ),
+        (
+            ["a,,0,C,", "b,,0,T,", "c,,0,A,"],
+            ["a,1,1,A,G", "b,1,2,A,T", "c,1,3,A,G"],
+            ["alleles differ", "strand unknown", "+2"],
+        ),
+        (
+            ["rs1,1,5,A,AT", "rs3,1,6,A,G"],
+            ["rs2,1,5,AT,A", "rs4,1,6,G,A"],
+            ["alleles differ", "-1"],
+        ),
+        (["1:5,1,5,A,AT"], ["rs2,1,5,AT,A"], ["-0"]),
         # On another build, a position that happens to agree is no match.
         (
             ["a,1,11,A,G", "b,1,12,A,G", "z,1,3,A,G"],
@@ -97,6 +108,17 @@ def test_scores_use_stored_frequencies_for_missing_calls_and_absent_variants(stu
     assert_allclose(found["first"], twins.imputed(counts, 2 * frequency) @ study.prior)
     assert_allclose(found["opposite"], twins.imputed(2 - counts, 2 * frequency) @ study.prior)
     assert_allclose(gptl.score(prefix, first, keep=["p00003"])["weights"], found["first"][3])
+
+
+def test_scores_of_extracted_parts_add_up_to_the_whole(study):
+    weights = weights_frame(study.variants, study.prior).assign(allelefrequency_effect=0.3)
+    parts = [
+        gptl.score(study.genotypes, weights, extract=ids)
+        for ids in np.split(weights["rsID"].to_numpy(), 3)
+    ]
+    assert_allclose(
+        sum(part["weights"] for part in parts), gptl.score(study.genotypes, weights)["weights"]
+    )
 
 
 def test_losing_most_of_the_weight_is_refused(study):

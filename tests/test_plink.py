@@ -38,9 +38,24 @@ def test_the_gwas_equals_plink2s(cli, plink2, complete, tmp_path):
     complete.people[["IID", "IID"]][5:].to_csv(keep, sep=" ", header=False, index=False)
     cli("gwas", *complete.words(keep=keep), "--out", tmp_path / "gwas.tsv.gz")
     run(
-        plink2, complete.genotypes, tmp_path / "p", "--keep", keep, "--pheno", table, "--pheno-name", "y",
-        "--covar", table, "--covar-name", "age", "site", "--glm", "hide-covar", "omit-ref",
-    )  # fmt: skip
+        plink2,
+        complete.genotypes,
+        tmp_path / "p",
+        "--keep",
+        keep,
+        "--pheno",
+        table,
+        "--pheno-name",
+        "y",
+        "--covar",
+        table,
+        "--covar-name",
+        "age",
+        "site",
+        "--glm",
+        "hide-covar",
+        "omit-ref",
+    )
     ours = pd.read_table(tmp_path / "gwas.tsv.gz", index_col="rsid")
     theirs = pd.read_table(tmp_path / "p.y.glm.linear", index_col="ID").loc[ours.index]
     sign = np.where(ours["effect_allele"] == theirs["A1"], 1, -1)
@@ -92,8 +107,19 @@ def test_real_chromosomes_give_plink2s_gwas(plink2, shared, tmp_path):
     keep = f"{folder}/integrated_call_samples_v3.20130502.ALL.panel:super_pop=AFR"
     ours = gptl.gwas(store, pheno, keep=keep)["y"]
     assert ours["chromosome"].unique().tolist() == [str(k) for k in range(1, 23)]
-    run(plink2, folder / "chr10", tmp_path / "p", "--keep", folder / "AFR_IDs.txt", "--pheno", tmp_path / "y.tsv",
-        "--maf", 0.01, "--glm", "allow-no-covars")  # fmt: skip
+    run(
+        plink2,
+        folder / "chr10",
+        tmp_path / "p",
+        "--keep",
+        folder / "AFR_IDs.txt",
+        "--pheno",
+        tmp_path / "y.tsv",
+        "--maf",
+        0.01,
+        "--glm",
+        "allow-no-covars",
+    )
     theirs = pd.read_table(tmp_path / "p.y.glm.linear")
     assert ours.query("chromosome == '10'")["rsid"].tolist() == theirs["ID"].tolist()
     assert_allclose(ours.query("chromosome == '10'")["p_value"], theirs["P"], rtol=1e-5)

@@ -54,10 +54,19 @@ COLUMNS = {
 def test_wheat_effects(cli, wheat, tmp_path, column):
     method, settings, tolerance = COLUMNS[column]
     cli(
-        "fit", *target(wheat), "--keep", wheat / "train-and-tune.ids", "--prior", wheat / "prior.tsv",
-        "--method", method, "--no-ensemble", "--out", tmp_path,
+        "fit",
+        *target(wheat),
+        "--keep",
+        wheat / "train-and-tune.ids",
+        "--prior",
+        wheat / "prior.tsv",
+        "--method",
+        method,
+        "--no-ensemble",
+        "--out",
+        tmp_path,
         *(f"--set={setting}" for setting in [*settings, "prior_scale=1"]),
-    )  # fmt: skip
+    )
     expected, prior = pd.read_table(wheat / "expected.tsv"), pd.read_table(wheat / "prior.tsv")
     found = pd.read_table(tmp_path / "weights.tsv")
     assert set(expected.columns) == {"id", "xx_diag", "xy", *COLUMNS}
@@ -69,10 +78,24 @@ def test_wheat_effects(cli, wheat, tmp_path, column):
 
 def test_wheat_published_test_correlations(cli, wheat, tmp_path):
     cli(
-        "fit", *target(wheat), "--prior", wheat / "prior.tsv", "--tune-keep", wheat / "tune.ids",
-        "--refit", "--test-keep", wheat / "test.ids", "--out", tmp_path,
-        "--set", "prior_scale=1", "--set", "learning_rate=0.01", "--set", "alpha=0",
-    )  # fmt: skip
+        "fit",
+        *target(wheat),
+        "--prior",
+        wheat / "prior.tsv",
+        "--tune-keep",
+        wheat / "tune.ids",
+        "--refit",
+        "--test-keep",
+        wheat / "test.ids",
+        "--out",
+        tmp_path,
+        "--set",
+        "prior_scale=1",
+        "--set",
+        "learning_rate=0.01",
+        "--set",
+        "alpha=0",
+    )
     found = pd.read_table(tmp_path / "accuracy.tsv", index_col="score")
     published = {
         "source:prior": 0.4695,

@@ -151,6 +151,10 @@ def test_a_weight_that_is_not_finite(cli, own, command, value):
             ["--set", "iterations=0", "--set", "prior_scale=100", "--no-ensemble"],
             "times the variance of the trait",
         ),
+        (["--set", "iterations=1e30"], "to 10,000,000"),
+        (["--min-overlap", "nan"], "from 0 to 1"),
+        (["--method", "bmm", "--set", "burn_in=5000"], "leaves too few"),
+        (["--covar", "more.tsv"], "'--covar': it is given twice"),
         (["--method", "magic"], "the methods are"),
         (["--maf", "0.5", "--max-missing", "0"], "None of the 900 variants"),
         (["--test-fraction", "0.99"], "left for training"),
@@ -160,6 +164,16 @@ def test_a_weight_that_is_not_finite(cli, own, command, value):
 )
 def test_bad_options(cli, own, more, message):
     assert message in refused(cli, "fit", own, *more)
+
+
+@pytest.mark.parametrize("text", ["", "IID\n", "stranger\n"])
+def test_a_list_to_remove_may_name_nobody_but_one_to_keep_may_not(study, tmp_path, text):
+    (tmp_path / "ids").write_text(text)
+    prior = study.folder / "prior.tsv"
+    assert len(gptl.score(study.genotypes, prior, remove=tmp_path / "ids")) == 600
+    assert len(gptl.score(study.genotypes, prior, remove=[])) == 600
+    with pytest.raises(gptl.GptlError, match=r"no rows|no sample in common"):
+        gptl.score(study.genotypes, prior, keep=tmp_path / "ids")
 
 
 def test_tuning_on_test_samples_is_refused(study):
@@ -251,9 +265,18 @@ def test_a_rerun_replaces_its_own_output_and_nothing_else(cli, own, tmp_path, co
     theirs = tmp_path / "theirs"
     precious = theirs if command in {"gwas", "score"} else theirs / "weights.tsv"
     precious.parent.mkdir(exist_ok=True)
-    precious.write_text("FID\tIID\ty\n")
+    precious.write_text("FID\tIID\tprior\n")
     assert "stays as it is" in cli.refuses(*words(command, own, theirs))
-    assert precious.read_text() == "FID\tIID\ty\n"
+    assert precious.read_text() == "FID\tIID\tprior\n"
+
+
+def test_an_edited_table_and_a_fits_own_prior_are_not_replaced(cli, own, tmp_path):
+    cli(*words("score", own, tmp_path / "s.tsv"))
+    edit(tmp_path / "s.tsv", lambda lines: lines[:-1])
+    assert "stays as it is" in cli.refuses(*words("score", own, tmp_path / "s.tsv"))
+    cli(*words("fit", own, tmp_path / "out"))
+    again = [*words("fit", own, tmp_path / "out"), "--prior", tmp_path / "in/../out/weights.tsv"]
+    assert "would replace its own prior" in cli.refuses(*again)
 
 
 def test_the_demo_keeps_out_of_other_peoples_folders(cli, tmp_path):
@@ -285,5 +308,6 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log():
 
 
 def test_help_loads_none_of_the_heavy_libraries():
-    script = "import sys, gptl_dask.cli.main; print({'numpy', 'pandas', 'numba', 'dask'} & set(sys.modules))"
+    heavy = {"numpy", "pandas", "numba", "dask"}
+    script = f"import sys, gptl_dask.cli.main; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -164,6 +164,14 @@ def test_rounds_over_many_tasks_find_the_component_probabilities():
     assert twins.distance(found.effects[:, 0], expected) < 0.01
 
 
+def test_effects_that_run_away_on_a_small_panel_are_refused():
+    x, y, prior = data(2000, 100, 1)
+    beta = x.T @ y / (x * x).sum(axis=0)
+    xx, xy = gptl.get_ss(np.corrcoef(x[:60].T), beta, np.full(100, 0.5), 2000)
+    with pytest.raises(gptl.GptlError, match="diverge"):
+        gptl.bmm(xx, xy, prior, yy=y @ y, n=2000)
+
+
 def test_a_chain_that_has_not_converged_is_refused():
     """Variants that are all but equal, and a trait that follows their differences."""
     rng = np.random.default_rng(0)

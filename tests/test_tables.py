@@ -84,6 +84,7 @@ def test_gzip_frames_and_other_id_columns(saved):
         ("IID y\n007 -9\nNA -8.5\n", "missing=-9"),
         ("IID y\n007 0\nNA 1\n1e5 2\n", "missing=0"),
         (CLEAN.replace("1e5", "#N/A"), "line 3 starts with '#N/A"),
+        ("IID y\n007 170\nNA -999\n1e5 162\n", "missing=-999"),
         ("IID y y\n007 1 2\n", "two columns named 'y'"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("IID y\n7 1\n100000 2\n", "no sample in common.*'7'.*'007'"),
@@ -153,7 +154,9 @@ def test_a_misspelt_selection_is_refused(saved):
     [
         "SNP A1 BETA\nrs1 A 0.5\nrs2 c -1e-3\n",
         "Variant ID,Effect Allele,Effect Weight\nrs1,A,0.5\nrs2,c,-1e-3\n",
-        "#pgs_id=X\n#note=effect_allele, and more, here\nchr_name\tchr_position\teffect_allele\teffect_weight\n1\t5\tA\t.5\n1\t1e+05\tc\t-0.001\n",
+        "#pgs_id=X\n#note=effect_allele, and more, here\n"
+        "chr_name\tchr_position\teffect_allele\teffect_weight\n"
+        "1\t5\tA\t.5\n1\t1e+05\tc\t-0.001\n",
         "#CHROM;POS;EA;Weight\n1;5;A;0,5\n1;6;c;-0,001\n",
     ],
 )
@@ -169,7 +172,8 @@ def test_weights(saved, text):
     ("text", "message"),
     [
         ("rs1 A 0.5\n", "needs a header"),
-        ("SNP A1 OR\nrs1 A 1.1\n", "needs a header"),
+        ("SNP A1 OR\nrs1 A 1.1\n", "give their logarithms"),
+        ("SNP A1 weight\n" + "rs1 A 1.1\nrs2 A 0.95\n" * 5, "like odds ratios"),
         ("SNP A1 BETA is_dominant\nrs1 A 1 True\n", "not additive"),
         ("SNP A1 BETA EAF\nrs1 A 1 45\n", "not a frequency"),
         ("CHR BP A1 BETA\n1 1.5 A 1\n", "not a position"),

@@ -56,6 +56,7 @@ def test_the_fid_is_a_family_unless_it_is_a_placeholder_or_a_population(fids, to
     "text",
     [
         "#FID1 IID1 FID2 IID2 KINSHIP\n0 a 0 b 0.25\n0 b 0 c 0.1\n0 c 0 d 0.01\n",
+        "  FID1 IID1 FID2 IID2 PI_HAT\n 0 a 0 b 0.5\n 0 a 0 c 0.1\n 0 a 0 d 0.06\n",
         "ID1,ID2\na,mother\nmother,b\nc,a\n",
         "IID\tfamily\na\t1\nb\t1\nc\t1\nd\tNA\n",
         "f a 0 0 1 -9\nf b 0 0 1 -9\nf c 0 0 1 -9\ng d 0 0 1 -9\n",
@@ -65,6 +66,13 @@ def test_files_of_relatives(tmp_path, text):
     (tmp_path / "r").write_text(text)
     samples = pd.DataFrame({"FID": "0", "IID": list("abcde")})
     assert same_family(read_groups(tmp_path / "r", samples)) == [0, 0, 0, 1, 2]
+
+
+def test_a_table_of_no_pairs_means_no_relatives(tmp_path):
+    (tmp_path / "r").write_text("#FID1\tIID1\tFID2\tIID2\tKINSHIP\n")
+    assert same_family(
+        read_groups(tmp_path / "r", pd.DataFrame({"FID": "0", "IID": list("abc")}))
+    ) == [0, 1, 2]
 
 
 def test_the_ensemble_is_least_squares_without_negative_weights():

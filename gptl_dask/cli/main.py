@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+from functools import partial
 from typing import Any
 
 import click
@@ -53,9 +54,11 @@ def main(context: click.Context, quiet: bool) -> None:
     log.addHandler(handler)
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     context.call_on_close(lambda: log.removeHandler(handler))
-    # A scheduler ends a job with SIGTERM. Exiting normally removes the temporary files.
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    context.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
+    # A scheduler or a closed terminal ends a job by signal. Exiting removes the temporary files.
+    for number in (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP")):
+        if number and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+            context.call_on_close(partial(signal.signal, number, signal.SIG_DFL))
 
 
 @main.command()
@@ -130,7 +133,7 @@ def stats(**values: Any) -> None:
 @option("--method", "M", "auto (default), gdes, pr, bmm or brr. Repeatable.", multiple=True)
 @option(
     "--set", "NAME=VALUE[,...]", "Fix a hyper-parameter, or give its grid. Repeatable.", "settings",
-    multiple=True, callback=options.parse_settings,
+    multiple=True, parse=options.parse_settings,
 )  # fmt: skip
 @click.option("--no-ensemble", is_flag=True, help="Write the best method alone.")
 @option("--tune-keep", "SET", "Tune on these samples, and do not train on them.")
@@ -157,7 +160,7 @@ def fit(no_ensemble: bool, **values: Any) -> None:
         if len(result.accuracy):
             _show(result.accuracy)
         else:
-            click.echo("No sample was held out, so there is no accuracy to report.")
+            click.echo("No sample was held out. For the accuracy, add --folds or --test-fraction.")
 
 
 @main.command()
@@ -173,6 +176,8 @@ def fit(no_ensemble: bool, **values: Any) -> None:
 @options.execution
 def score(weights: tuple[str, ...], more: tuple[str, ...], **values: Any) -> None:
     """Compute each person's scores."""
+    if any(name.endswith((".bed", ".bim", ".fam")) for name in more):
+        raise click.UsageError("--genotypes takes one fileset. Repeat it, or write 'chr{chrom}'.")
     gptl_dask.score(weights=weights + more, **_given(values))
 
 

@@ -8,8 +8,27 @@ import click
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def option(flag: str, metavar: str, text: str, *names: str, **more: Any) -> Decorator:
-    return click.option(flag, *names, metavar=metavar, help=text, **more)
+def option(
+    flag: str,
+    metavar: str,
+    text: str,
+    *names: str,
+    parse: Callable[[Any], Any] = lambda x: x,
+    **more: Any,
+) -> Decorator:
+    """Click keeps the last of a repeated option without a word. Here a repeat is an error."""
+
+    def take(context: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> Any:
+        if more.get("multiple"):
+            return parse(values)
+        if len(values) > 1:
+            raise click.BadParameter(
+                "it is given twice. Give it once; put two tables into one file."
+            )
+        return parse(values[0]) if values else None
+
+    always: dict[str, Any] = {"metavar": metavar, "help": text, "callback": take, "multiple": True}
+    return click.option(flag, *names, **more | always)
 
 
 def together(*options: Decorator) -> Decorator:
@@ -21,11 +40,7 @@ def together(*options: Decorator) -> Decorator:
     return decorate
 
 
-def _windows(
-    context: click.Context, parameter: click.Parameter, text: str | None
-) -> tuple[int, int] | None:
-    if text is None:
-        return None
+def _windows(text: str) -> tuple[int, int]:
     try:
         size, core = map(int, text.split(","))
     except ValueError:
@@ -33,9 +48,7 @@ def _windows(
     return size, core
 
 
-def parse_settings(
-    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
-) -> dict[str, list[float]]:
+def parse_settings(texts: tuple[str, ...]) -> dict[str, list[float]]:
     settings: dict[str, list[float]] = {}
     for text in texts:
         name, _, values = (part.strip() for part in text.partition("="))
@@ -106,14 +119,14 @@ layout = together(
         "--windows",
         "SIZE,CORE",
         "Overlapping windows of variants, in place of blocks.",
-        callback=_windows,
+        parse=_windows,
     ),
 )
 build = option("--build", "NAME", "The genome build, to be recorded.")
-seed = option("--seed", "N", "For splits and samplers. [default: 1]", type=int)
+seed = option("--seed", "N", "For splits and samplers. [default: 1]", type=click.IntRange(0))
 threads = option("--threads", "N", "[default: the cores allotted]", type=int)
 execution = together(
     threads,
     option("--cluster", "ADDRESS", "A Dask scheduler to run the tasks on."),
-    option("--work", "DIR", "Where to put temporary files. [default: beside the output]"),
+    option("--work", "DIR", "Where to put temporary files. [default: the output's folder]"),
 )

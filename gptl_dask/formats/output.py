@@ -1,10 +1,11 @@
 """Writing results so that they appear whole or not at all, and never over someone else's file."""
 
 import gzip
+import hashlib
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -48,27 +49,26 @@ def foreign(path: Path, kind: str) -> GptlError:
     )
 
 
-def _open(path: Path, mode: str) -> Any:
-    if path.suffix == ".gz":
-        return gzip.GzipFile(path, mode, compresslevel=1, mtime=0)
-    return path.open(mode)
-
-
-def _header(columns: Iterable[str]) -> bytes:
-    return ("\t".join(_quoted(pa.array(list(columns))).to_pylist()) + "\n").encode()
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest().encode()
 
 
 @contextmanager
-def new_table(path: Path, columns: Sequence[str]) -> Iterator[Path]:
-    """Where to write a table that then moves to `path`. It replaces only one with this header."""
-    if path.exists():
-        header, found = _header(columns), b""
-        with suppress(OSError, EOFError), _open(path, "rb") as file:
-            found = file.read(len(header))
-        if found != header:
-            raise foreign(path, "a table with these columns")
+def new_table(path: Path) -> Iterator[Path]:
+    """Where to write a table that then moves to `path`.
+
+    A table of scores looks just like one of traits, so a hidden file beside it keeps its checksum.
+    Only a table that still has that checksum is replaced.
+    """
+    receipt = path.parent / f".{path.name}.gptl"
+    if path.exists() and not (
+        path.is_file() and receipt.exists() and receipt.read_bytes() == _digest(path)
+    ):
+        raise foreign(path, "an unchanged table")
     with staging(path.parent) as stage:
         yield stage / path.name
+        receipt.write_bytes(_digest(stage / path.name))
         (stage / path.name).replace(path)
 
 
@@ -84,8 +84,9 @@ def _quoted(text: Any) -> Any:
 def write_table(path: Path, frame: pd.DataFrame, *, blank: str = "NA", preamble: str = "") -> None:
     """Tab-separated, with numbers in the shortest form that reads back exactly."""
     tab, newline, nothing = (pa.scalar(text, pa.large_string()) for text in ("\t", "\n", ""))
-    with _open(path, "wb") as file:
-        file.write(preamble.encode() + _header(frame.columns))
+    header = "\t".join(_quoted(pa.array(list(frame.columns))).to_pylist())
+    with gzip.GzipFile(path, "wb", 1, mtime=0) if path.suffix == ".gz" else path.open("wb") as file:
+        file.write(f"{preamble}{header}\n".encode())
         for top in range(0, len(frame), 100_000):
             columns = [
                 pa.array(column, from_pandas=True)

@@ -15,6 +15,7 @@ from gptl_dask.types import Bools, Floats, Ints
 log = logging.getLogger(__name__)
 
 _MOST_LEVELS = 1000
+_OTHER_CODES = (-99, -999, -9999, 999, 9999, 99999)
 
 
 @dataclass(frozen=True)
@@ -58,15 +59,20 @@ def _quantity(table: Table, column: str, missing: list[str] | None) -> Floats:
         codes = pd.to_numeric(pd.Series(missing), errors="coerce")
         return np.where(np.isin(values, codes), np.nan, values)
     values = table.numbers(column)
-    nine = values == -9
-    if (values[~nine] <= -7).any():
+    others = values[~np.isin(values, [-9, *_OTHER_CODES]) & ~np.isnan(values)]
+    doubtful = [-9] if (others <= -7).any() else []
+    if len(others) and (width := np.ptp(others)):
+        doubtful += [
+            c for c in _OTHER_CODES if not others.min() - width <= c <= others.max() + width
+        ]
+    for code in doubtful:
         table.refuse(
             column,
-            nine,
-            "could be a measurement or PLINK's code for missing. Write FILE:missing=-9 if it is "
-            "the code, or FILE:missing=NA if it is a measurement.",
+            values == code,
+            f"could be a measurement or a code for missing. Write FILE:missing={code} if it is a "
+            "code, or FILE:missing=NA if it is a measurement.",
         )
-    return np.where(nine, np.nan, values)
+    return np.where(values == -9, np.nan, values)
 
 
 def read_traits(

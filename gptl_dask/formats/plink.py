@@ -1,6 +1,7 @@
 """PLINK 1 filesets."""
 
 import glob
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from gptl_dask.formats.genotypes import Genotypes, spans
 from gptl_dask.formats.text import Table, read_table
 from gptl_dask.types import Bytes, Ints
 from gptl_dask.variants.table import chromosome_codes
+
+log = logging.getLogger(__name__)
 
 _MAGIC = b"\x6c\x1b"
 _PARTS = (".bed", ".bim", ".fam")
@@ -94,6 +97,9 @@ def prefixes(name: str) -> list[str]:
             found[path] = chromosome
     if not found:
         raise GptlError(f"No fileset matches {name}.")
+    numbers = {int(name) for name in found.values() if name.isdecimal()}
+    if gaps := sorted(set(range(1, min(max(numbers, default=0), 100))) - numbers):
+        log.warning("%s has no fileset for chromosome %s", name, ", ".join(map(str, gaps)))
     (codes,) = chromosome_codes(pd.Series(found.values(), dtype="str"))
     return [path for _, path in sorted(zip(codes, found, strict=True))]
 
@@ -154,6 +160,8 @@ def _bed(prefix: str, n_samples: int, n_variants: int) -> _Bed:
 
 def open_plink(names: Sequence[str]) -> Genotypes:
     """Filesets with the same samples, as one."""
+    if other := [name for name in names if name.endswith((".pgen", ".bgen", ".vcf", ".vcf.gz"))]:
+        raise GptlError(f"{other[0]} is not a PLINK 1 fileset. Convert it with plink2 --make-bed.")
     filesets = [prefix for name in names for prefix in prefixes(name)]
     for path in (Path(prefix + part) for prefix in filesets for part in _PARTS):
         if not path.is_file():

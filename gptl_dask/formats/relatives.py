@@ -45,8 +45,9 @@ def _is_pairs(names: Sequence[str]) -> bool:
 
 
 def _from_pairs(table: Table, samples: pd.DataFrame) -> Ints:
-    if kinship := table.find("kinship"):
-        table = table.rows(~(table.numbers(kinship) < _THIRD_DEGREE))
+    for name, least in ("kinship", _THIRD_DEGREE), ("PI_HAT", 2 * _THIRD_DEGREE):
+        if column := table.find(name):
+            table = table.rows(~(table.numbers(column) < least))
     ends = []
     for side in "12":
         iid = table.find("iid" + side, "id" + side) or table.require("IID" + side)
@@ -75,8 +76,10 @@ def read_groups(source: TableSource, samples: pd.DataFrame) -> Ints:
     if isinstance(source, pd.DataFrame):
         table = from_frame(source, "the table of relatives")
     elif not split_options(source)[1]:
-        table = read_table(source, lambda names: _is_pairs(names) or "iid" in names)
-    if table and _is_pairs([name.lower() for name in table.cells.columns]):
+        table = read_table(
+            source, lambda names: _is_pairs(names) or "iid" in names, may_be_empty=True
+        )
+    if table is not None and _is_pairs([name.lower() for name in table.cells.columns]):
         return _from_pairs(table, samples)
 
     found = read_samples(source, "the table of relatives")

@@ -59,13 +59,17 @@ class SampleTable:
         self.check_overlap(own, theirs)
         return own.get_indexer(theirs).astype(np.int64)
 
-    def check_overlap(self, own: "pd.Index[str]", theirs: "pd.Index[str]") -> None:
+    def check_overlap(
+        self, own: "pd.Index[str]", theirs: "pd.Index[str]", *, may_miss: bool = False
+    ) -> None:
         unknown = own[~own.isin(theirs)]
-        if len(unknown) == len(own):
+        if len(unknown) == len(own) and not may_miss:
+            remedy = "To join on another column, write FILE:id=COLUMN."
+            if not self.table.has_header:
+                remedy = "With no header, its columns must be FID and IID, or IID alone."
             raise GptlError(
                 f"{self.table.name} has no sample in common with the other data. Its IDs are "
-                f"{examples(own)}, and theirs are {examples(theirs)}. "
-                "To join on another column, write FILE:id=COLUMN."
+                f"{examples(own) or 'none'}, and theirs are {examples(theirs)}. {remedy}"
             )
         if len(unknown):
             log.warning(
@@ -90,7 +94,7 @@ def split_options(spec: StrPath) -> tuple[str, dict[str, str]]:
     }
 
 
-def read_samples(source: TableSource, name: str) -> SampleTable:
+def read_samples(source: TableSource, name: str, *, may_be_empty: bool = False) -> SampleTable:
     """A table with an ID column, less the rows that its `:COLUMN=A,B` selections leave out.
 
     Without a header it is in PLINK's layout: FID and IID, or a single column of IIDs.
@@ -105,7 +109,9 @@ def read_samples(source: TableSource, name: str) -> SampleTable:
     if isinstance(source, pd.DataFrame):
         table = from_frame(source, name)
     else:
-        table = read_table(path, is_header, otherwise=_no_id_column(path, chosen))
+        table = read_table(
+            path, is_header, otherwise=_no_id_column(path, chosen), may_be_empty=may_be_empty
+        )
     if table.has_header:
         iid, fid = table.find(*id_names), table.find("FID")
     elif chosen or options:
@@ -136,11 +142,16 @@ def _no_id_column(name: str, chosen: str | None) -> str:
     return f"{name} has no column named IID. Name the column of sample IDs with FILE:id=COLUMN."
 
 
-def read_set(source: SampleSet, samples: pd.DataFrame, name: str) -> Bools:
-    """Which of the samples a file, a selection or a list of IIDs names."""
+def read_set(
+    source: SampleSet, samples: pd.DataFrame, name: str, *, may_miss: bool = False
+) -> Bools:
+    """Which of the samples a file, a selection or a list of IIDs names.
+
+    Naming none of them is an error, unless the set `may_miss`, as a list of withdrawals may.
+    """
     if not isinstance(source, str | PathLike | pd.DataFrame):
         source = pd.DataFrame({"IID": list(source)})
-    table = read_samples(source, name)
+    table = read_samples(source, name, may_be_empty=may_miss)
     own, theirs = table.keys(samples)
-    table.check_overlap(own, theirs)
+    table.check_overlap(own, theirs, may_miss=may_miss)
     return np.asarray(theirs.isin(own))

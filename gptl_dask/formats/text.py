@@ -194,13 +194,14 @@ def read_table(
     *,
     delimiter: str | None = None,
     otherwise: str = "",
+    may_be_empty: bool = False,
 ) -> Table:
     """Read a table whose delimiter is a tab, comma, semicolon or run of spaces.
 
-    `is_header` gets a line's names in their `plain` form. Whatever precedes the header is a title. If no
-    line passes, the table has no header. With a `delimiter` the file is taken as a program wrote
-    it, and has no comments. A row of the wrong length is always an error, and if no header was
-    found, `otherwise` starts its message.
+    `is_header` gets a line's names in their `plain` form. Whatever precedes the header is a title.
+    If no line passes, the table has no header. With a `delimiter` the file is taken as a program
+    wrote it, and has no comments. A row of the wrong length is always an error, and if no header
+    was found, `otherwise` starts its message.
     """
     lines, numbers = _lines(path)
     comment = np.asarray(pc.starts_with(lines, "#")) & (delimiter is None)
@@ -216,12 +217,14 @@ def read_table(
         row = int(np.argmax(unspaced))
         raise GptlError(
             f"{path}, line {numbers[row]} starts with {lines[row].as_py()[:12]!r}. If it is a "
-            "comment, put a space after the #. If it is data, correct the field or put it in quotes."
+            "comment, put a space after the #. If it is data, correct it or put it in quotes."
         )
     if comment.any():
         lines, numbers = lines.filter(~comment), numbers[~comment]
     if len(lines) == 0:
-        raise GptlError(f"{path} has no rows of data.")
+        if not may_be_empty:
+            raise GptlError(f"{path} has no rows of data.")
+        return Table(str(path), pd.DataFrame(columns=names or ["1"], dtype="str"), bool(header))
     if not header:
         delimiter = delimiter or next((d for d in ",;" if d in lines[0].as_py()), " ")
         names = [str(k + 1) for k in range(len(_fields(lines[:1], delimiter)))]

@@ -1,5 +1,6 @@
 """Tables of weights, in and out."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from gptl_dask.formats.output import write_table
 from gptl_dask.formats.samples import TableSource
 from gptl_dask.formats.text import from_frame, read_table
 from gptl_dask.types import Floats
+
+log = logging.getLogger(__name__)
 
 # The names that each column goes by. The first is the one that we write.
 _NAMES = {
@@ -46,6 +49,8 @@ def read_weights(source: TableSource) -> Weights:
     )
     if isinstance(source, pd.DataFrame):
         table = from_frame(source, "the weights table")
+    elif Path(source, "weights.tsv").is_file():
+        return read_weights(Path(source, "weights.tsv"))
     else:
         table = read_table(
             source,
@@ -55,6 +60,10 @@ def read_weights(source: TableSource) -> Weights:
     column = {role: table.find(*names) for role, names in _NAMES.items()}
     allele, weight = column["effect_allele"], column["weight"]
     located = column["id"] or (column["chromosome"] and column["position"])
+    if allele and not weight:
+        raise GptlError(
+            f"{table.name} has no column effect_weight. For odds ratios, give their logarithms."
+        )
     if not (allele and weight and located):
         raise GptlError(f"{table.name} {needs}")
     for name in _NOT_ADDITIVE:
@@ -67,6 +76,17 @@ def read_weights(source: TableSource) -> Weights:
     values = table.numbers(weight)
     table.refuse(weight, np.isnan(values), "is not a finite weight. Correct or remove the row.")
     table.refuse(allele, table.cells[allele] == "", "is empty. Every weight needs its allele.")
+    near_one = len(values) >= 10 and values.min() > 0.4 and 0.9 < np.median(values) < 1.25
+    if near_one and np.ptp(values) > 0 and weight.lower() != "beta":
+        raise GptlError(
+            f"{table.name}: the weights are all positive and near 1, like odds ratios. Give their "
+            "logarithms or, if they are effects already, name the column BETA."
+        )
+    if table.find("SE", "standard_error", "P", "p_value"):
+        log.warning(
+            "%s looks like GWAS results. Its effects are used as they are, with no allowance for "
+            "LD, which makes a poor score.", table.name,
+        )  # fmt: skip
     frequency = np.full(len(table), np.nan)
     if name_ := column["frequency"]:
         frequency = table.numbers(name_)

@@ -117,7 +117,11 @@ class Parameter:
 
 
 def whole(least: int, *, grid: bool = True) -> Parameter:
-    return Parameter(f"a whole number from {least}", lambda x: x % 1 == 0 and x >= least, grid)
+    return Parameter(
+        f"a whole number from {least} to 10,000,000",
+        lambda x: x % 1 == 0 and least <= x <= 1e7,
+        grid,
+    )
 
 
 POSITIVE = Parameter("above 0", lambda x: x > 0)
@@ -130,6 +134,9 @@ class Method(ABC):
     """Whether it uses the priors. If so, its solvers give b − b0, and otherwise b."""
     takes_rounds: ClassVar[bool] = False
     """Whether it comes back to each of several segments, so that X'X is worth storing."""
+
+    def check(self, options: Options) -> None:  # noqa: B027
+        """Refuse options that are each allowed, but not together."""
 
     @abstractmethod
     def is_fixed(self, options: Options, segments: int) -> bool:

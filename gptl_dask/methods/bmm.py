@@ -1,7 +1,7 @@
 """TL-BMM: a mixture with a component centred on each prior, and one centred on zero."""
 
 from gptl_dask.methods.base import Method, Options, Parameter, Problem, Setting, Solver, whole
-from gptl_dask.methods.sampler import samplers
+from gptl_dask.methods.sampler import chain_lengths, samplers
 
 R2_GRID = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 
@@ -14,6 +14,9 @@ class Bmm(Method):
         "iterations": whole(20, grid=False),
         "burn_in": whole(0, grid=False),
     }
+
+    def check(self, options: Options) -> None:
+        chain_lengths(options)
 
     def is_fixed(self, options: Options, segments: int) -> bool:
         return len(options["r2"]) == 1 if "r2" in options else segments == 1

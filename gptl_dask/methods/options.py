@@ -32,4 +32,6 @@ def distribute(given: Mapping[str, Values], methods: Sequence[Method]) -> dict[s
             except GptlError as error:
                 hint = f" To set it for one method, write METHOD.{name}." if takers[1:] else ""
                 raise GptlError(f"{error}{hint}") from None
+    for method in methods:
+        method.check(options[method.name])
     return dict(options)

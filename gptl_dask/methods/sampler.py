@@ -44,8 +44,7 @@ class Chains:
 
     @cached_property
     def packed(self) -> Floats:
-        packed: Floats = np.concatenate([self.noise[None], self.variance, self.weight])
-        return packed
+        return np.vstack([self.noise, self.variance, self.weight])
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ class Sampler(Solver):
     def _by_setting(self, values: Array) -> Floats:
         """Average over each setting's lanes, and put the settings first."""
         owned = self._owner[:, None] == np.arange(len(self.settings))
-        return np.moveaxis(values @ (owned / owned.sum(axis=0)), -1, 0)
+        return np.asarray(np.moveaxis(values @ (owned / owned.sum(axis=0)), -1, 0))
 
     @property
     def _prior_sum(self) -> float:
@@ -235,7 +234,8 @@ def _towards_mode(weight: Floats, expected: Floats, overlap: Floats) -> Floats:
     return np.asarray(weight * (1 + change / np.maximum(1, -change.min(axis=0) / 0.8)))
 
 
-def _schedule(problem: Problem, options: Options) -> tuple[tuple[int, int], ...]:
+def chain_lengths(options: Options) -> tuple[int, int]:
+    """The sweeps of burn-in, and those that are kept."""
     iterations = int(options.get("iterations", [ITERATIONS])[0])
     burn_in = int(options.get("burn_in", [iterations // 6])[0])
     kept = iterations - burn_in
@@ -243,7 +243,11 @@ def _schedule(problem: Problem, options: Options) -> tuple[tuple[int, int], ...]
         raise GptlError(
             f"burn_in={burn_in} leaves too few of the {iterations} iterations. Lower it."
         )
-    segments = problem.target.segments
+    return burn_in, kept
+
+
+def _schedule(problem: Problem, options: Options) -> tuple[tuple[int, int], ...]:
+    (burn_in, kept), segments = chain_lengths(options), problem.target.segments
     phases = zip(
         (burn_in, kept // 2, kept - kept // 2),
         (_BURN_IN, mixture.EARLY, mixture.LATE),

@@ -6,7 +6,7 @@ from scipy import special
 
 from gptl_dask.types import Floats
 
-COLUMNS = [
+_COLUMNS = [
     "chromosome", "base_pair_location", "effect_allele", "other_allele", "beta", "standard_error",
     "effect_allele_frequency", "p_value", "rsid", "n", "neg_log_10_p_value",
 ]  # fmt: skip
@@ -44,4 +44,4 @@ def regressions(
         n=n,
         neg_log_10_p_value=surprise,
     )
-    return table[COLUMNS].reset_index(drop=True)
+    return table[_COLUMNS].reset_index(drop=True)

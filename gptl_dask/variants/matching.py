@@ -13,6 +13,7 @@ _MATCHED, _ABSENT, _ALLELES, _STRAND, _REPEATED = range(len(REASONS))
 
 _COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
 _NO_ID = ["", ".", "NA"]
+_BY_ID, _BY_POSITION = 4, 2  # A pair's rank is the sum of these, and 1 for the same strand.
 _STRAY_FLIPS = 0.01
 _MOST_REPEATS = 100  # An ID that occurs more often than this is a placeholder.
 
@@ -91,7 +92,9 @@ def match(source: pd.DataFrame, target: pd.DataFrame) -> Match:
     other_build = 2 * len(pd.unique(s[agreeing])) < len(pd.unique(s[mapped]))
     by_locus = by_id[:0] if other_build else _pairs(*loci)
     place, pairs = pd.factorize(np.concatenate([by_id, by_locus]))
-    rank = np.bincount(place, np.repeat([4, 2], [len(by_id), len(by_locus)]), len(pairs))
+    rank = np.bincount(
+        place, np.repeat([_BY_ID, _BY_POSITION], [len(by_id), len(by_locus)]), len(pairs)
+    )
     s, t = np.divmod(np.asarray(pairs), len(target))
 
     codes, names = allele_codes(
@@ -105,12 +108,23 @@ def match(source: pd.DataFrame, target: pd.DataFrame) -> Match:
     complement = np.array([number.get(_COMPLEMENT.get(name), -2) for name in names] + [-2])
     effect, other, counted, uncounted = codes[0][s], codes[1][s], codes[2][t], codes[3][t]
     direct = _orientation(effect, other, counted, uncounted)
-    flipped = _orientation(complement[effect], complement[other], counted, uncounted)
+    flipped = _orientation(
+        complement[effect], np.where(other < 0, -1, complement[other]), counted, uncounted
+    )
     flipped[uncounted < 0] = 0
     symmetric = (complement[counted] == uncounted) | (complement[effect] == other)
-    sign = np.where(direct != 0, direct, flipped)
+    # A lone allele that fits only the other strand may be a third allele. It is evidence, no match.
+    sign = np.where((direct != 0) | (other < 0), direct, flipped)
+    # An insertion and a deletion at one position have the same two alleles, and only rsIDs differ.
+    indel = np.array([len(name) > 1 for name in names] + [False])
+    doubtful = np.flatnonzero((rank < _BY_ID) & (indel[effect] | indel[other]))
+    named = [
+        table["id"].iloc[rows[doubtful]].str.fullmatch(r"rs\d+")
+        for table, rows in ((source, s), (target, t))
+    ]
+    sign[doubtful[named[0].to_numpy(bool) & named[1].to_numpy(bool)]] = 0
 
-    telling = (sign != 0) & ~symmetric & (other >= 0) & (uncounted >= 0)
+    telling = ((direct != 0) | (flipped != 0)) & ~symmetric & (uncounted >= 0)
     telling &= np.bincount(s[telling], minlength=len(source))[s] == 1
     flips = int(np.count_nonzero(telling & (direct == 0)))
     share = flips / max(int(telling.sum()), 1)

@@ -49,35 +49,44 @@ class Aligned:
     report: dict[str, Any]
 
 
+def _labels(variants: pd.DataFrame) -> list[str]:
+    rows = variants[["id", "chromosome", "position"]].itertuples(index=False)
+    return [
+        (f"{name} at {chromosome}:{at}" if at else name).strip() for name, chromosome, at in rows
+    ]
+
+
 def checked_match(
     name: str, source: pd.DataFrame, weight: Floats, target: pd.DataFrame, min_overlap: float
 ) -> tuple[Match, dict[str, Any]]:
     """Match, say what was lost, and refuse if that is too much."""
+    if not 0 <= min_overlap <= 1:
+        raise GptlError("--min-overlap must be from 0 to 1.")
     found = match(source, target)
     losses = found.losses(weight)
     lost = "; ".join(
         f"{reason}: {loss['variants']:,}" for reason, loss in losses.items() if reason != "matched"
     )
     if len(found.source) == 0:
-        shown = [
-            examples(t["id"] + " " + t["chromosome"] + ":" + t["position"].astype("str"), 2)
-            for t in (source[:3], target[:3])
-        ]
+        shown = [examples(_labels(table[:3]), 2) for table in (source, target)]
         raise GptlError(
-            f"{name} has no variant in common with the genotypes ({lost}). It has {shown[0]}, and "
-            f"they have {shown[1]}. Check the IDs, the alleles and the genome build."
+            f"{name} has no variant in common with the target ({lost}). It has {shown[0]}, and "
+            f"the target has {shown[1]}. Check the IDs, the alleles and the genome build, or "
+            "add the columns chr_name and chr_position."
         )
     share = losses["matched"]["weight"]
     counts = f"{len(found.source):,} of {len(source):,}"
     summary = f"{name}: {counts} variants match, with {share:.1%} of the weight"
     if share < min_overlap:
         raise GptlError(
-            f"{summary} ({lost}). Check the IDs and the genome build, or lower --min-overlap to go "
-            "on with these."
+            f"{summary} ({lost}). Check the IDs, the genome build and any filters, or lower "
+            "--min-overlap to go on with these."
         )
     log.log(
         logging.WARNING if lost else logging.INFO, "%s", f"{summary} ({lost})" if lost else summary
     )
+    if found.strand_flips:
+        log.info("%s: %s variants are on the other strand", name, f"{found.strand_flips:,}")
     if found.other_build:
         log.warning(
             "%s: its positions are from another genome build, so only IDs were matched", name
@@ -86,7 +95,7 @@ def checked_match(
 
 
 def align(weights: Weights, target: pd.DataFrame, min_overlap: float, wanted: Bools) -> Aligned:
-    """A variant of the target that is not `wanted` is as good as absent."""
+    """A variant of the target that is not `wanted` gets no weight, and adds no constant."""
     found, report = checked_match(
         weights.name, weights.variants, weights.weight, target, min_overlap
     )
@@ -97,5 +106,12 @@ def align(weights: Weights, target: pd.DataFrame, min_overlap: float, wanted: Bo
     weight, mean = np.zeros(len(target)), np.full(len(target), np.nan)
     weight[rows] = np.where(swapped, -own, own)
     mean[rows] = np.where(swapped, 2 - count, count)
-    absent = np.delete(2 * weights.frequency * weights.weight, source)
+    absent = np.delete(2 * weights.frequency * weights.weight, found.source)
+    if left_out := len(found.source) - len(source):
+        share = 1 - np.abs(own).sum() / max(np.abs(weights.weight[found.source]).sum(), 1e-300)
+        share *= report["matched"]["weight"]
+        report["matched but left out"] = {"variants": left_out, "weight": float(share)}
+        log.info(
+            "%s: %s of those are left out, with %.1f%%", weights.name, f"{left_out:,}", 100 * share
+        )
     return Aligned(weight, mean, float(2 * own[swapped].sum() + np.nansum(absent)), report)

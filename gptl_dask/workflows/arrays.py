@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from gptl_dask.errors import GptlError
-from gptl_dask.execution.executor import executing
+from gptl_dask.execution.executor import Executor, executing
 from gptl_dask.methods import METHODS
 from gptl_dask.methods.base import Setting
 from gptl_dask.methods.driver import solve_whole
@@ -84,11 +84,24 @@ def _solve(
             np.isfinite(values.sum()) and all(each.get("converged", 1) for each in diagnostics)
         ):
             raise GptlError(f"{not_converged(method)} Check too that XX is positive semi-definite.")
-    values[:, 0] += mean_of_priors(problem.priors)
+        values[:, 0] += mean_of_priors(problem.priors)
+        if np.isfinite(statistics.yy[0]):
+            _check_size(executor, statistics, values[:, 0].T)
     extras = {key: values[:, 1 + k].T for k, key in enumerate(solvers[0].extras)}
     return Solutions(
         values[:, 0].T, [s for solver in solvers for s in solver.settings], extras, diagnostics
     )
+
+
+def _check_size(executor: Executor, statistics: Statistics, effects: Floats) -> None:
+    """No score has more variance than the trait, and with all its LD none leaves a negative RSS."""
+    squares = (effects * xx_times(executor, statistics, effects)).sum(axis=0)
+    explained = (2 * statistics.xy[:, 0] @ effects - squares) * (len(statistics.segments) == 1)
+    if (share := max(squares.max(), explained.max()) / statistics.yy[0]) > 1 + 1e-4:
+        raise GptlError(
+            f"The effects diverge: they explain {share:.3g} times y'y. If XX is from another panel "
+            "than Xy, shrink its correlations towards 0, and fix the variances with a small r2."
+        )
 
 
 def gdes(

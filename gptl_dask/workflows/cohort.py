@@ -130,7 +130,7 @@ def read_people(
         raise GptlError("--trait names a column of --pheno, which is not given.")
     wanted = np.ones(len(ids), bool) if keep is None else read_set(keep, ids, "--keep")
     if remove is not None:
-        wanted &= ~read_set(remove, ids, "--remove")
+        wanted &= ~read_set(remove, ids, "--remove", may_miss=True)
     if not wanted.any():
         raise GptlError("--keep and --remove leave no sample.")
     order = ids.sort_values(["IID", "FID"]).index.to_numpy()

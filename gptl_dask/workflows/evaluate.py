@@ -79,6 +79,6 @@ def evaluate(
             pieces.append(piece)
     result = pd.concat(pieces, ignore_index=True)[COLUMNS]
     if out is not None:
-        with new_table(Path(out), COLUMNS) as path:
+        with new_table(Path(out)) as path:
             write_table(path, result)
     return result

@@ -15,7 +15,7 @@ import pandas as pd
 from gptl_dask.errors import GptlError, examples
 from gptl_dask.execution.executor import Executor, executing
 from gptl_dask.formats import relatives
-from gptl_dask.formats.output import safe_names, staging
+from gptl_dask.formats.output import staging
 from gptl_dask.formats.samples import SampleSet, TableSource, read_set
 from gptl_dask.formats.weights import read_weights
 from gptl_dask.methods.options import Values
@@ -194,17 +194,13 @@ def fit(
 
         traits = target.traits
         priors = _priors_by_trait(prior, traits)
+        if traits[1:] and any(priors.values()) and (bare := [t for t in traits if not priors[t]]):
+            log.warning("No prior is given for %s", examples(bare))
         plans = {
             t: Plan.of(listed(method), settings or {}, len(priors[t]), ensemble) for t in traits
         }
-        names = safe_names(traits, results.FILES) if traits[1:] else [""]
-        folders = (
-            {}
-            if out is None
-            else {t: Path(out) / name for t, name in zip(traits, names, strict=True)}
-        )
-        for folder in folders.values():
-            results.check_folder(folder)
+        files = [source for sources in priors.values() for source in sources.values()]
+        folders = {} if out is None else results.folders_for(Path(out), traits, files)
 
         fits, errors = {}, {}
         for name in traits:
@@ -230,7 +226,9 @@ def fit(
             except GptlError as error:
                 if len(traits) == 1:
                     raise
-                log.warning("%s failed, and the other traits go on", name)
+                stale = folders and (folders[name] / "run.json").exists()
+                note = f". {folders[name]} still holds an earlier result" if stale else ""
+                log.warning("%s failed, and the other traits go on%s", name, note)
                 errors[name] = error
                 continue
             if folders:

@@ -10,7 +10,7 @@ from gptl_dask.execution.executor import executing
 from gptl_dask.formats.output import new_table, safe_names, write_table
 from gptl_dask.formats.samples import SampleSet, TableSource
 from gptl_dask.passes.moments import moments
-from gptl_dask.passes.regression import COLUMNS, regressions
+from gptl_dask.passes.regression import regressions
 from gptl_dask.stores.genotypes import GenotypeSource
 from gptl_dask.types import StrPath
 from gptl_dask.workflows.cohort import Adjust, Filters, Names, VariantSet, read_markers, read_people
@@ -65,7 +65,7 @@ def gwas(
     tables = {}
     with ExitStack() as stack:
         paths = [] if out is None else _paths(Path(out), list(people.traits))
-        staged = [stack.enter_context(new_table(path, COLUMNS)) for path in paths]
+        staged = [stack.enter_context(new_table(path)) for path in paths]
         executor = stack.enter_context(
             executing(threads, cluster, work or (staged[0].parent if staged else None))
         )

@@ -54,6 +54,7 @@ def info(path: StrPath, *, verify: bool = False) -> "pd.Series[Any]":
                 "segments": segments,
                 "traits": ", ".join(traits) or "none",
             }
+            facts["covariates"] = ", ".join(found["covariates"]) or "none"
         if "trait" in found:
             facts |= {
                 "trait": found["trait"],

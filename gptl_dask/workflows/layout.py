@@ -100,7 +100,10 @@ class Layout:
         log.info(
             "%s %s of up to %s variants%s", f"{len(found):,}", kind, f"{facts['largest']:,}", lost
         )
-        if facts["distant_ld"] > _DISTANT_LD or facts["leading_component"] > _LEADING_COMPONENT:
+        facts["ignores_structure"] = (
+            facts["distant_ld"] > _DISTANT_LD or facts["leading_component"] > _LEADING_COMPONENT
+        )
+        if facts["ignores_structure"]:
             log.warning(
                 "The samples have structure that the covariates leave, and %s ignore the LD that "
                 "it causes. Add ancestry covariates, or use --blocks dense.", kind,

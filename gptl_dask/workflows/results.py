@@ -1,11 +1,11 @@
 """What a fit gives, in memory and as a folder."""
 
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
+from os import PathLike
 from pathlib import Path
 from platform import python_version
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gptl_dask.errors import GptlError
 from gptl_dask.formats.output import foreign, safe_names, staging, write_table
 from gptl_dask.formats.weights import weights_table, write_catalog
 from gptl_dask.stores import base
@@ -98,7 +99,7 @@ def assemble(training: Training, selection: Selection, facts: dict[str, Any]) ->
     return Fit(table, selection.accuracy, run, arrays)
 
 
-def check_folder(folder: Path) -> None:
+def _check_folder(folder: Path) -> None:
     """Stop if the result would replace a file that no fit wrote."""
     try:
         ours = json.loads((folder / "run.json").read_bytes())["program"] == PROGRAM
@@ -108,6 +109,21 @@ def check_folder(folder: Path) -> None:
         if path.exists() and not ours:
             raise foreign(path, "the result of a fit")
     base.check_replaceable(folder / "fit.zarr", KIND)
+
+
+def folders_for(out: Path, traits: Sequence[str], priors: Sequence[object]) -> dict[str, Path]:
+    """Where each trait's result goes, once it is clear that nothing would be lost there."""
+    if traits[1:] and (out / "weights.tsv").exists():
+        raise GptlError(f"{out} has a weights.tsv, which would go stale. Choose another --out.")
+    names = safe_names(traits, FILES) if traits[1:] else [""]
+    folders = {trait: out / name for trait, name in zip(traits, names, strict=True)}
+    for folder in folders.values():
+        _check_folder(folder)
+    replaced = {(folder / name).resolve() for folder in folders.values() for name in ("", *FILES)}
+    for prior in priors:
+        if isinstance(prior, str | PathLike) and Path(prior).resolve() in replaced:
+            raise GptlError(f"The fit would replace its own prior, {prior}. Choose another --out.")
+    return folders
 
 
 def write(fit: Fit, folder: Path) -> None:
@@ -122,9 +138,9 @@ def write(fit: Fit, folder: Path) -> None:
             base.write_arrays(stage / "fit.zarr", fit._arrays)
             attributes.update(trait=trait, genome_build=build, methods=fit.run["methods"])
         (stage / "run.json").write_text(json.dumps(fit.run, indent=2) + "\n", encoding="utf-8")
-        check_folder(folder)
+        _check_folder(folder)
         for name in reversed(FILES[1:]):
             if (folder / name).exists():
                 (folder / name).rename(stage / f"old-{name}")
         for name in FILES:
-            shutil.move(stage / name, folder / name)
+            (stage / name).replace(folder / name)

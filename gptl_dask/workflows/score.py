@@ -42,11 +42,7 @@ def score(
     if not sources:
         raise GptlError("No weights are given.")
     with ExitStack() as stack:
-        path = (
-            None
-            if out is None
-            else stack.enter_context(new_table(Path(out), ["FID", "IID", *sources]))
-        )
+        path = None if out is None else stack.enter_context(new_table(Path(out)))
         executor = stack.enter_context(executing(threads, cluster, work or (path and path.parent)))
         markers = read_markers(genotypes, extract)
         people = read_people(markers.genotypes.samples, keep=keep, remove=remove)

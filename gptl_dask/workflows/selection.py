@@ -117,6 +117,9 @@ def _tuned(
         for (entry, trial), scores in zip(left, members[count:], strict=True)
     }
     measured = metrics.accuracy(y, honest, adjustment.dof)
+    if splits.kind == "cv":
+        # Each pair of samples meets twice, once from either side, which can double the variance.
+        measured.loc[count:, "r2_se"] = metrics.accuracy(y, honest, adjustment.dof // 2)["r2_se"]
     return _Tuned([entry for entry, _ in left], winners, choice.weights, curves, measured)
 
 
@@ -160,6 +163,8 @@ def select(
         columns.append(entry.method.transfers * mean_of_priors(scaled))
         columns[-1][training.fitted] += winner.effects
     effects = np.column_stack([scaled, *columns])
+    if panel is not None:
+        effects[panel.rows < 0] = 0  # What the cohort lacks was neither tuned nor tested.
     calibrated = tuned.measured is not None
     factor, share = _within_variance(training, effects @ tuned.coefficients, calibrated)
     coefficients = tuned.coefficients * factor
@@ -170,9 +175,8 @@ def select(
     if splits and tuned.measured is not None:
         accuracy = held_out = tuned.measured.assign(score=rows, set=splits.kind)[ACCURACY_COLUMNS]
     if tested and splits and panel is not None and people:
-        weights = np.column_stack([priors.weights, *columns, effects @ coefficients])[
-            :, : len(rows)
-        ]
+        methods, final = effects[:, len(priors.names) :], [effects @ coefficients] * calibrated
+        weights = np.column_stack([priors.weights, methods, *final])
         scores = score_panel(
             executor, panel, splits.test, weights, training.mean[:, None], "Testing"
         )

@@ -1,6 +1,8 @@
 """Training on a statistics store. A cohort, if there is one, only tunes and tests."""
 
+import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +19,15 @@ from gptl_dask.workflows.cohort import Markers, People
 from gptl_dask.workflows.plan import Plan
 from gptl_dask.workflows.training import Priors, Target, Training, prior_scores, problem_from
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class StatisticsTarget(Target):
     statistics: Statistics
     columns: dict[str, int]  # Of each trait in the store.
     seed: int
+    facts: dict[str, Any]
 
     @classmethod
     def of(
@@ -42,9 +47,16 @@ class StatisticsTarget(Target):
             raise GptlError(
                 f"{path} has the traits {examples(stored, 8)}. Choose from them with --trait."
             )
-        panel = None
+        attributes, panel = base.attributes(path), None
+        if people and set(people.covariates.names) != set(attributes["covariates"]):
+            own = (
+                ", ".join(names) or "none"
+                for names in (attributes["covariates"], people.covariates.names)
+            )
+            log.warning("The store's covariates (%s) are not the cohort's (%s)", *own)
+        facts = {"ld": attributes["ld"]}
         if markers:
-            found, _ = checked_match(
+            found, facts["cohort_variants"] = checked_match(
                 path, variants, statistics.diagonal, markers.variants, min_overlap
             )
             panel = Panel(
@@ -57,16 +69,23 @@ class StatisticsTarget(Target):
             np.ones(len(variants), bool),
             panel,
             traits,
-            base.attributes(path).get("genome_build"),
+            attributes.get("genome_build"),
             {"stored": len(variants)},
             statistics,
             {name: stored.index(name) for name in traits},
             seed,
+            facts,
         )
 
     def training(
         self, executor: Executor, trait: str, priors: Priors, splits: Splits | None, plan: Plan
     ) -> Training:
+        if self.facts["ld"].get("ignores_structure") and not (splits and splits.held_out):
+            raise GptlError(
+                "These statistics are in blocks that ignore the samples' structure, so effects "
+                "could be many times too large. Add --genotypes and --pheno of other people to set "
+                "the scale, or make the store with ancestry covariates or --blocks dense."
+            )
         column = [self.columns[trait]]
         statistics = replace(
             self.statistics, xy=self.statistics.xy[:, column], yy=self.statistics.yy[column]
@@ -82,11 +101,10 @@ class StatisticsTarget(Target):
             ]
 
         def variance_share(weights: Floats) -> float:
-            return float(
-                weights @ xx_times(executor, statistics, weights[:, None])[:, 0] / statistics.yy[0]
-            )
+            # Blocks can understate b'X'Xb. X'y is exact, and bounds it by Cauchy and Schwarz.
+            yy, within = statistics.yy[0], xx_times(executor, statistics, weights[:, None])[:, 0]
+            return float(max(weights @ within / yy, (weights @ statistics.xy[:, 0] / yy) ** 2))
 
-        sizes = statistics.segments.sizes
         return Training(
             self.variants,
             self.used,
@@ -97,5 +115,5 @@ class StatisticsTarget(Target):
             scales[None],
             held_out,
             variance_share,
-            {"ld": {"segments": len(sizes), "largest": int(sizes.max())}},
+            self.facts,
         )
