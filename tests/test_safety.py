@@ -216,7 +216,8 @@ def flip_a_bit(path):
     ],
 )
 def test_an_unfinished_or_damaged_store(cli, own, damage, message):
-    store = gptl.convert(own.genotypes, own.folder / "g.zarr", chunk_variants=300)
+    store = own.folder / "g.zarr"
+    gptl.convert(own.genotypes, store, chunk_variants=300)
     damage(store)
     for found in refused(cli, "fit", own, genotypes=store), cli.refuses("info", store, "--verify"):
         assert message in found
@@ -226,15 +227,21 @@ def test_an_unfinished_or_damaged_store(cli, own, damage, message):
 def test_the_store_opens_in_xarray_and_keeps_chunks_of_zeros(tmp_path):
     prefix = write_plink(tmp_path / "g", np.full((8, 6), 2.0))
     store = gptl.convert(prefix, tmp_path / "g.zarr", chunk_variants=2, build="GRCh37")
-    opened = xr.open_zarr(store)
+    opened = xr.open_zarr(tmp_path / "g.zarr")
     assert opened["call_packed"].values.tobytes() == (tmp_path / "g.bed").read_bytes()[3:]
     assert opened["variant_allele"].values[0].tolist() == ["G", "A"]
     assert (gptl.open_calls(store) == 2).all()
     assert gptl.info(store)["genome build"] == "GRCh37"
+    with pytest.raises(gptl.GptlError, match="is a selection"):
+        gptl.open_calls(store.isel(samples=slice(None, None, -1)))
+    (tmp_path / "g.zarr/call_packed/c/1/0").unlink()
+    with pytest.raises(gptl.GptlError, match="is missing"):
+        store["call_packed"].load()
 
 
 def test_a_failed_conversion_leaves_the_old_store(own, monkeypatch):
-    store = gptl.convert(own.genotypes, own.folder / "g.zarr")
+    store = own.folder / "g.zarr"
+    gptl.convert(own.genotypes, store)
     before = sorted(own.folder.rglob("*"))
 
     def full_disk(*_):

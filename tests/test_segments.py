@@ -88,7 +88,7 @@ def test_planted_blocks_are_found(tmp_path, caplog, structured):
     variants.loc[starts[9] :, "chromosome"] = "2"
     prefix = write_plink(tmp_path / "g", counts, variants)
     covar = pd.DataFrame({"IID": [f"p{k:05}" for k in range(n)], "ancestry": ancestry})
-    store = gptl.open_store(gptl.stats(prefix, covar=covar, maf=0, out=tmp_path / "ld"))
+    store = gptl.stats(prefix, covar=covar, maf=0, out=tmp_path / "ld")
     assert store["segment_start"].values.tolist() == starts.tolist()
     assert store.attrs["ld"]["ld_lost"] < 0.001
     assert "structure" not in caplog.text
@@ -99,7 +99,7 @@ def test_planted_blocks_are_found(tmp_path, caplog, structured):
 def test_a_block_over_the_cap_is_cut_and_the_loss_reported(tmp_path):
     counts = next(haplotype_blocks(np.random.default_rng(1), [4500], np.ones(1500))).T
     prefix = write_plink(tmp_path / "g", np.hstack([counts] * 4))
-    facts = gptl.open_store(gptl.stats(prefix, out=tmp_path / "ld")).attrs["ld"]
+    facts = gptl.stats(prefix, out=tmp_path / "ld").attrs["ld"]
     assert facts["largest"] <= 1000
     assert 0.01 < facts["ld_lost"] < 0.3
 

@@ -4,8 +4,9 @@ import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,8 @@ from gptl_dask.types import Array, StrPath
 
 if TYPE_CHECKING:
     import xarray as xr
+
+StoreSource: TypeAlias = "StrPath | xr.Dataset"
 
 FORMAT_VERSION = 1
 _TABLE_CHUNK = 1 << 19
@@ -200,4 +203,22 @@ def open_store(path: StrPath) -> "xr.Dataset":
 
     check(path)
     store: Any = _StrictStore(Path(path).resolve(), read_only=True)
-    return xr.open_dataset(store, engine="zarr", chunks=None, cache=False, mask_and_scale=False)
+    dataset = xr.open_dataset(store, engine="zarr", chunks=None, cache=False, mask_and_scale=False)
+    dataset.encoding["source"] = str(Path(path).resolve())
+    return dataset
+
+
+def location(store: StoreSource) -> str:
+    """The path of a store, which may be given as the dataset that `open_store` returned."""
+    if isinstance(store, str | PathLike):
+        return str(store)
+    path = getattr(store, "encoding", {}).get("source")
+    if not isinstance(path, str):
+        raise GptlError(f"A {type(store).__name__} is neither a path nor a store from open_store.")
+    whole = open_store(path)
+    labels = [name for name in ("variant_id", "sample_id", "trait_name") if name in whole]
+    if store.sizes != whole.sizes or not all(
+        name in store and whole[name].equals(store[name]) for name in labels
+    ):
+        raise GptlError(f"This is a selection from {path}. Pass all of it, with keep= or extract=.")
+    return path

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
@@ -20,7 +19,7 @@ KIND = "genotypes"
 _CALLS = "call_packed"
 _CHUNK_BYTES = 4 << 20
 
-GenotypeSource: TypeAlias = StrPath | Sequence[StrPath]
+GenotypeSource: TypeAlias = "base.StoreSource | Sequence[StrPath]"
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,10 @@ def copy_chunks(calls: Calls, path: Path, rows: range) -> None:
 
 def open_genotypes(source: GenotypeSource) -> Genotypes:
     """A store, or PLINK filesets."""
-    names = [str(name) for name in ([source] if isinstance(source, str | PathLike) else source)]
+    if isinstance(source, Sequence) and not isinstance(source, str):
+        names = [str(name) for name in source]
+    else:
+        names = [base.location(source)]
     if not names:
         raise GptlError("No genotypes are given.")
     folders = [n for n in names if Path(n).is_dir() and not Path(n + ".bed").exists()]

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gptl_dask.errors import GptlError
 from gptl_dask.execution.executor import executing
@@ -10,6 +10,9 @@ from gptl_dask.stores import base
 from gptl_dask.stores import genotypes as store
 from gptl_dask.stores.genotypes import GenotypeSource
 from gptl_dask.types import StrPath
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _TASK_BYTES = 64 << 20
 
@@ -23,8 +26,8 @@ def convert(
     threads: int | None = None,
     cluster: Any = None,
     work: StrPath | None = None,
-) -> Path:
-    """Stream one fileset, or one per chromosome, into a genotype store. Returns its path."""
+) -> "xr.Dataset":
+    """Stream one fileset, or one per chromosome, into a genotype store. Returns it lazily."""
     if chunk_variants is not None and chunk_variants < 1:
         raise GptlError("--chunk-variants must be at least 1.")
     with (
@@ -40,4 +43,4 @@ def convert(
                 "Converting", [partial(store.copy_chunks, source.calls, path, run) for run in runs]
             )
             attributes["genome_build"] = build or source.build
-    return Path(out)
+    return base.open_store(out)

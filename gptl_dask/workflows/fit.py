@@ -19,6 +19,7 @@ from gptl_dask.formats.output import staging
 from gptl_dask.formats.samples import SampleSet, TableSource, read_set
 from gptl_dask.formats.weights import read_weights
 from gptl_dask.methods.options import Values
+from gptl_dask.stores.base import StoreSource, location
 from gptl_dask.stores.genotypes import GenotypeSource
 from gptl_dask.tuning.splits import Splits, divide
 from gptl_dask.types import Bools, StrPath
@@ -100,12 +101,12 @@ def _recorded(value: Any) -> Any:
 
 
 def fit(
-    genotypes: GenotypeSource | None = None,
+    genotypes: "GenotypeSource | None" = None,
     pheno: TableSource | None = None,
     *,
     prior: WeightSources | Mapping[str, WeightSources] = (),
     out: StrPath | None = None,
-    stats: StrPath | None = None,
+    stats: "StoreSource | None" = None,
     trait: Names = (),
     covar: TableSource | None = None,
     covar_name: Names = (),
@@ -148,7 +149,9 @@ def fit(
     }
     if (genotypes is None) != (pheno is None) or (genotypes is None and stats is None):
         raise GptlError("Give the target as --genotypes with --pheno, or as --stats.")
-    if folds is not None and (folds < 2 or stats or tune_keep is not None or tune_fraction):
+    if folds is not None and (
+        folds < 2 or stats is not None or tune_keep is not None or tune_fraction
+    ):
         raise GptlError("--folds takes 2 or more, and goes with neither a tuning set nor --stats.")
     if seed < 0:
         raise GptlError("--seed must not be negative.")
@@ -182,12 +185,13 @@ def fit(
             )
 
         target: Target
-        if stats is None and markers and people:
+        if stats is None:
+            assert markers and people
             target = GenotypeTarget.of(markers, people, filters, layout, folds)
         else:
             _check_statistics_options(options)
             target = StatisticsTarget.of(
-                str(stats), listed(trait), markers, people, min_overlap, seed
+                location(stats), listed(trait), markers, people, min_overlap, seed
             )
         if build and target.build and build != target.build:
             raise GptlError(f"--build is {build}, but the target was stored as {target.build}.")

@@ -11,7 +11,7 @@ from gptl_dask.formats.plink import prefixes
 from gptl_dask.formats.weights import read_weights
 from gptl_dask.stores import base
 from gptl_dask.stores.genotypes import KIND, GenotypeSource, open_genotypes
-from gptl_dask.types import Array, StrPath
+from gptl_dask.types import Array
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -28,11 +28,12 @@ def _describe_genotypes(genotypes: Genotypes) -> dict[str, Any]:
     return {"samples": len(genotypes.samples)} | _describe_variants(genotypes.variants)
 
 
-def info(path: StrPath, *, verify: bool = False) -> "pd.Series[Any]":
+def info(source: base.StoreSource, *, verify: bool = False) -> "pd.Series[Any]":
     """What a store, a result folder, a fileset or a table of weights holds.
 
     With `verify`, every chunk of a store is read and checked.
     """
+    path = base.location(source)
     place = Path(path)
     if (place / "fit.zarr").is_dir():
         place = place / "fit.zarr"

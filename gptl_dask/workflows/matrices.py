@@ -10,8 +10,9 @@ from scipy import sparse
 
 from gptl_dask.errors import GptlError
 from gptl_dask.kernels.ld import Ld, from_rows
+from gptl_dask.stores.base import StoreSource, location
 from gptl_dask.stores.statistics import open_statistics
-from gptl_dask.types import Floats, Singles, StrPath
+from gptl_dask.types import Floats, Singles
 from gptl_dask.variants.segments import Segments, blocks
 
 _SMALLEST = 32
@@ -78,9 +79,9 @@ def _diagonal_blocks(xx: Any) -> list[Floats]:
     return [xx[a:b, a:b].toarray() for a, b in pairwise(cuts)]
 
 
-def read_xx(store: StrPath) -> BlockMatrix:
+def read_xx(store: StoreSource) -> BlockMatrix:
     """The X'X of a statistics store, in memory."""
-    statistics, _, _ = open_statistics(store)
+    statistics, _, _ = open_statistics(location(store))
     segments = statistics.segments
     pieces = [piece for run in segments.runs() for piece in statistics.ld.load(segments, run)]
     return BlockMatrix(segments, pieces, statistics.diagonal)

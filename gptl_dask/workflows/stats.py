@@ -2,7 +2,7 @@
 
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gptl_dask.errors import GptlError
 from gptl_dask.execution.executor import executing
@@ -21,6 +21,9 @@ from gptl_dask.workflows.cohort import (
     read_people,
 )
 from gptl_dask.workflows.layout import Layout, statistics_of, stored_bytes
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 def stats(
@@ -45,7 +48,7 @@ def stats(
     threads: int | None = None,
     cluster: Any = None,
     work: StrPath | None = None,
-) -> Path:
+) -> "xr.Dataset":
     """Write X'X and X'y to a store with no sample IDs. Without `pheno` it is an LD panel."""
     filters, layout = Filters(maf, max_missing), Layout.of(blocks, windows)
     with (
@@ -94,4 +97,4 @@ def stats(
             covariates=people.covariates.names,
             adjust=adjust,
         )
-    return Path(out)
+    return base.open_store(out)
