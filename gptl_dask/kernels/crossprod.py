@@ -96,42 +96,33 @@ def _sum(state: tuple[Vector, Vector]) -> int:
 
 
 @helper
-def _two_by_two(rows: Words, columns: Words, r: int, c: int, w0: int, w1: int, out: Array) -> None:
+def _two_products(
+    rows: Words, columns: Words, r: int, c: int, w0: int, w1: int, out: Array
+) -> None:
+    """One row with two columns. A larger tile would spill AVX2's registers to the stack."""
     stride = rows.shape[1]
     nothing = splat(load(rows, 0, REGISTER), 0)
-    s00 = s01 = s10 = s11 = (nothing, view(nothing, np.uint8))
+    left = right = (nothing, view(nothing, np.uint8))
     for w in range(w0, w1, 2 * _LANES):
-        a0, b0 = _pair(rows, r * stride + w), _pair(columns, c * stride + w)
-        s00 = _add(s00, a0, b0)
-        b1 = _pair(columns, (c + 1) * stride + w)
-        s01 = _add(s01, a0, b1)
-        a1 = _pair(rows, (r + 1) * stride + w)
-        s11 = _add(s11, a1, b1)
-        s10 = _add(s10, a1, b0)
-    slots = 32 * (w1 - w0)
-    out[r, c] += slots - _sum(s00)
-    out[r, c + 1] += slots - _sum(s01)
-    out[r + 1, c] += slots - _sum(s10)
-    out[r + 1, c + 1] += slots - _sum(s11)
+        row = _pair(rows, r * stride + w)
+        left = _add(left, row, _pair(columns, c * stride + w))
+        right = _add(right, row, _pair(columns, (c + 1) * stride + w))
+    out[r, c] += 32 * (w1 - w0) - _sum(left)
+    out[r, c + 1] += 32 * (w1 - w0) - _sum(right)
 
 
 @kernel
 def _called_products(rows: Words, columns: Words, lo: Ints, hi: Ints, bounds: Ints) -> Array:
     """Z'Z per part, for the columns from `lo[r]` up to `hi[r]` of each row r."""
     out = np.zeros((len(bounds) - 1, TILE, TILE), np.int32)
-    spans = np.empty((TILE // 2, 2), np.int64)
-    for pair in range(TILE // 2):
-        spans[pair, 0] = min(lo[2 * pair], lo[2 * pair + 1]) & -2
-        spans[pair, 1] = max(hi[2 * pair], hi[2 * pair + 1])
     for part in range(len(out)):
         stop, products = bounds[part + 1] // 32, out[part]
         for w0 in range(bounds[part] // 32, stop, 2 * _LANES * _STEPS):
             w1 = min(w0 + 2 * _LANES * _STEPS, stop)
             for strip in range(0, TILE, _STRIP):
-                for pair in range(TILE // 2):
-                    first, last = max(strip, spans[pair, 0]), min(strip + _STRIP, spans[pair, 1])
-                    for c in range(first, last, 2):
-                        _two_by_two(rows, columns, 2 * pair, c, w0, w1, products)
+                for r in range(TILE):
+                    for c in range(max(strip, lo[r] & -2), min(strip + _STRIP, hi[r]), 2):
+                        _two_products(rows, columns, r, c, w0, w1, products)
     return out
 
 
