@@ -29,3 +29,8 @@ def xx_times(executor: Executor, statistics: Statistics, effects: Floats) -> Flo
     problem = Problem((Population(statistics),), effects / sizes, statistics.xy[:, 0], np.nan)
     ((values, _),) = solve_whole(executor, problem, [_Product(({},) * len(sizes))], "Products")
     return np.asarray(values[:, 0].T * sizes)
+
+
+def sums_of_squares(executor: Executor, statistics: Statistics, effects: Floats) -> Floats:
+    """b'X'Xb for each column b."""
+    return np.asarray((effects * xx_times(executor, statistics, effects)).sum(axis=0))

@@ -105,12 +105,11 @@ def match(source: pd.DataFrame, target: pd.DataFrame) -> Match:
         )
     )
     number = {name: code for code, name in enumerate(names)}
-    complement = np.array([number.get(_COMPLEMENT.get(name), -2) for name in names] + [-2])
+    # An unknown allele, −1, stays unknown. A complement that neither table has is −2.
+    complement = np.array([number.get(_COMPLEMENT.get(name), -2) for name in names] + [-1])
     effect, other, counted, uncounted = codes[0][s], codes[1][s], codes[2][t], codes[3][t]
     direct = _orientation(effect, other, counted, uncounted)
-    flipped = _orientation(
-        complement[effect], np.where(other < 0, -1, complement[other]), counted, uncounted
-    )
+    flipped = _orientation(complement[effect], complement[other], counted, uncounted)
     flipped[uncounted < 0] = 0
     symmetric = (complement[counted] == uncounted) | (complement[effect] == other)
     # A lone allele that fits only the other strand may be a third allele. It is evidence, no match.

@@ -19,7 +19,7 @@ from gptl_dask.methods import METHODS
 from gptl_dask.methods.base import Setting
 from gptl_dask.methods.driver import solve_whole
 from gptl_dask.methods.options import Values, distribute
-from gptl_dask.methods.product import xx_times
+from gptl_dask.methods.product import sums_of_squares
 from gptl_dask.stores.statistics import Statistics
 from gptl_dask.tuning.search import not_converged
 from gptl_dask.types import Floats
@@ -95,7 +95,7 @@ def _solve(
 
 def _check_size(executor: Executor, statistics: Statistics, effects: Floats) -> None:
     """No score has more variance than the trait, and with all its LD none leaves a negative RSS."""
-    squares = (effects * xx_times(executor, statistics, effects)).sum(axis=0)
+    squares = sums_of_squares(executor, statistics, effects)
     explained = (2 * statistics.xy[:, 0] @ effects - squares) * (len(statistics.segments) == 1)
     if (share := max(squares.max(), explained.max()) / statistics.yy[0]) > 1 + 1e-4:
         raise GptlError(
@@ -181,7 +181,7 @@ def get_cor(xx: Any, xy: ArrayLike, yy: float, effects: ArrayLike) -> Floats:
     statistics = _statistics(xx, xy)
     columns = _columns(effects, len(statistics.diagonal), "The effects")
     with executing() as executor:
-        squares = yy * (columns * xx_times(executor, statistics, columns)).sum(axis=0)
+        squares = yy * sums_of_squares(executor, statistics, columns)
     products = statistics.xy[:, 0] @ columns
     if (products**2 > squares * (1 + 1e-5)).any():
         raise GptlError(

@@ -8,7 +8,7 @@ import numpy as np
 
 from gptl_dask.errors import GptlError, examples
 from gptl_dask.execution.executor import Executor
-from gptl_dask.methods.product import xx_times
+from gptl_dask.methods.product import sums_of_squares
 from gptl_dask.passes.panel import Panel
 from gptl_dask.stores import base
 from gptl_dask.stores.statistics import Statistics, open_statistics
@@ -102,8 +102,11 @@ class StatisticsTarget(Target):
 
         def variance_share(weights: Floats) -> float:
             # Blocks can understate b'X'Xb. X'y is exact, and bounds it by Cauchy and Schwarz.
-            yy, within = statistics.yy[0], xx_times(executor, statistics, weights[:, None])[:, 0]
-            return float(max(weights @ within / yy, (weights @ statistics.xy[:, 0] / yy) ** 2))
+            yy, (within,) = (
+                statistics.yy[0],
+                sums_of_squares(executor, statistics, weights[:, None]),
+            )
+            return float(max(within / yy, (weights @ statistics.xy[:, 0] / yy) ** 2))
 
         return Training(
             self.variants,
