@@ -8,12 +8,13 @@ from gptl_dask.errors import GptlError
 if TYPE_CHECKING:
     from gptl_dask.stores.base import open_store
     from gptl_dask.workflows.arrays import Solutions, bmm, gdes, get_cor, get_ss, pr
+    from gptl_dask.workflows.calls import open_calls
     from gptl_dask.workflows.convert import convert
     from gptl_dask.workflows.demo import demo
     from gptl_dask.workflows.evaluate import evaluate
     from gptl_dask.workflows.fit import TraitsFailed, fit
     from gptl_dask.workflows.gwas import gwas
-    from gptl_dask.workflows.info import info, open_calls
+    from gptl_dask.workflows.info import info
     from gptl_dask.workflows.matrices import BlockMatrix, read_xx
     from gptl_dask.workflows.results import Fit
     from gptl_dask.workflows.score import score
@@ -28,7 +29,7 @@ __all__ = [
 # Names load on first use, so that `gptl --help` does not wait for Numba and pandas.
 _HOMES = {
     "open_store": "stores.base",
-    "open_calls": "workflows.info",
+    "open_calls": "workflows.calls",
     "Fit": "workflows.results",
     "TraitsFailed": "workflows.fit",
     **dict.fromkeys(["BlockMatrix", "read_xx"], "workflows.matrices"),
