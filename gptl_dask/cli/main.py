@@ -84,9 +84,10 @@ def convert(**values: Any) -> None:
 @main.command()
 @click.argument("path")
 @click.option("--verify", is_flag=True, help="Read every chunk of a store, and check it.")
-def info(path: str, verify: bool) -> None:
-    """Say what a store, fileset or weights table holds."""
-    for name, value in gptl_dask.info(path, verify=verify).items():
+@options.gwas_columns
+def info(path: str, **values: Any) -> None:
+    """Say what a store, fileset, LD panel, GWAS or table of weights holds."""
+    for name, value in gptl_dask.info(path, **_given(values)).items():
         click.echo(f"{name}: {value}")
 
 
@@ -123,11 +124,26 @@ def stats(**values: Any) -> None:
 @options.genotypes(required=False)
 @options.traits(required=False)
 @option("--stats", "STORE", "Train on this. --genotypes and --pheno then only tune and test.")
+@option("--gwas", "FILE", "Train on these GWAS results, likewise.")
+@option("--ld", "PANEL", "Their LD: genotypes, GENOTYPES:keep=SET, a store or a PRS-CS folder.")
 @option(
     "--prior",
     "WEIGHTS",
     "A source's score. Repeatable. With several traits, TRAIT=FILE.",
     multiple=True,
+)
+@option(
+    "--source",
+    "GWAS PANEL",
+    "A source's GWAS results and their LD panel. Repeatable.",
+    multiple=True,
+    nargs=2,
+)
+@option("--source-stats", "STORE", "A source's statistics. Repeatable.", multiple=True)
+@options.gwas_columns
+@option("--ld-shrinkage", "X", "Of a panel's correlations towards 0. [default: 0.1]", type=float)
+@click.option(
+    "--no-gwas-qc", is_flag=True, help="Keep GWAS rows that are at odds with their panel."
 )
 @option("--out", "DIR", "The folder for the results.", required=True)
 @option("--method", "M", "auto (default), gdes, pr, bmm or brr. Repeatable.", multiple=True)
@@ -146,19 +162,22 @@ def stats(**values: Any) -> None:
 @options.samples
 @options.extract
 @options.filters
-@options.min_overlap
+@options.matching
 @options.layout
-@options.build
 @options.seed
 @options.execution
-def fit(no_ensemble: bool, **values: Any) -> None:
+def fit(no_ensemble: bool, no_gwas_qc: bool, **values: Any) -> None:
     """Fit, tune, combine and test a score: the main job."""
-    fits = gptl_dask.fit(ensemble=not no_ensemble, **_given(values))
+    fits = gptl_dask.fit(ensemble=not no_ensemble, gwas_qc=not no_gwas_qc, **_given(values))
     for trait, result in fits.items():
         if len(fits) > 1:
             click.echo(f"\n{trait}")
         if len(result.accuracy):
             _show(result.accuracy)
+        elif values["genotypes"] == ():
+            click.echo(
+                "No accuracy was measured. That takes a cohort, or tuning with genotypes as --ld."
+            )
         else:
             click.echo("No sample was held out. For the accuracy, add --folds or --test-fraction.")
 
@@ -172,7 +191,8 @@ def fit(no_ensemble: bool, **values: Any) -> None:
 @option("--out", "FILE", "The table of scores.", required=True)
 @options.samples
 @options.extract
-@options.min_overlap
+@options.matching
+@option("--matching", "FILE", "Write what became of the variants here.")
 @options.execution
 def score(weights: tuple[str, ...], more: tuple[str, ...], **values: Any) -> None:
     """Compute each person's scores."""

@@ -48,6 +48,13 @@ def _windows(text: str) -> tuple[int, int]:
     return size, core
 
 
+def _columns(text: str) -> dict[str, str]:
+    pairs = [[word.strip() for word in pair.split("=", 1)] for pair in text.split(",")]
+    if any(len(pair) != 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
+        raise click.BadParameter("write each role once, as in effect_allele=A2,beta=B.")
+    return dict(pairs)
+
+
 def parse_settings(texts: tuple[str, ...]) -> dict[str, list[float]]:
     settings: dict[str, list[float]] = {}
     for text in texts:
@@ -107,12 +114,22 @@ filters = together(
     option("--maf", "X", "Least minor allele frequency. [default: 0.01]", type=float),
     option("--max-missing", "X", "Most missing calls, as a share. [default: 0.1]", type=float),
 )
-min_overlap = option(
-    "--min-overlap",
-    "X",
-    "Least share of a table's weight that must match. [default: 0.5]",
-    type=float,
-)
+build = option("--build", "NAME", "The genome build of the genotypes or the target.")
+matching = together(
+    option(
+        "--min-overlap", "X", "Least share of a table's weight that must match. [default: 0.5]",
+        type=float,
+    ),
+    build,
+    option("--chain", "FILE", "A UCSC chain file, for inputs on another genome build."),
+)  # fmt: skip
+gwas_columns = together(
+    option(
+        "--columns", "ROLE=COLUMN,...", "Columns of the GWAS, such as effect_allele=A2,beta=B.",
+        parse=_columns,
+    ),
+    option("--n", "N", "The GWAS's sample size, or CASES,CONTROLS."),
+)  # fmt: skip
 layout = together(
     option("--blocks", "HOW", "LD blocks: auto (default), dense, chromosome or a BED file."),
     option(
@@ -122,7 +139,6 @@ layout = together(
         parse=_windows,
     ),
 )
-build = option("--build", "NAME", "The genome build, to be recorded.")
 seed = option("--seed", "N", "For splits and samplers. [default: 1]", type=click.IntRange(0))
 threads = option("--threads", "N", "[default: the cores allotted]", type=int)
 execution = together(

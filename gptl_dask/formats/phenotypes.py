@@ -9,7 +9,7 @@ import pandas as pd
 
 from gptl_dask.errors import GptlError, examples
 from gptl_dask.formats.samples import SampleTable, TableSource, read_samples
-from gptl_dask.formats.text import Table
+from gptl_dask.formats.table import Table
 from gptl_dask.types import Bools, Floats, Ints
 
 log = logging.getLogger(__name__)

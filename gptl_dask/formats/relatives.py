@@ -10,7 +10,8 @@ from scipy.sparse.csgraph import connected_components
 
 from gptl_dask.errors import GptlError, examples
 from gptl_dask.formats.samples import SampleTable, TableSource, read_samples, split_options
-from gptl_dask.formats.text import BLANK, Table, from_frame, read_table
+from gptl_dask.formats.table import BLANK, Table, from_frame
+from gptl_dask.formats.text import read_table
 from gptl_dask.types import Ints
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError, examples
-from gptl_dask.formats.text import Table, from_frame, plain, read_table
+from gptl_dask.formats.table import Table, from_frame, plain
+from gptl_dask.formats.text import read_table
 from gptl_dask.types import Bools, Ints, StrPath
 
 log = logging.getLogger(__name__)

@@ -1,12 +1,9 @@
 """Delimited text as people save it, read as text. Every table comes through here."""
 
 import csv
-import gzip
-import re
-import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,136 +11,30 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gptl_dask.errors import GptlError, examples
-from gptl_dask.types import Bools, Floats, Ints, StrPath
-
-BLANK = ("", ".", "na", "nan", "n/a", "#na", "#n/a", "null", "<na>")
-"""Ways to write a missing value, in lower case."""
+from gptl_dask.errors import GptlError
+from gptl_dask.formats.lines import batches
+from gptl_dask.formats.table import Table, plain
+from gptl_dask.types import Bools, Ints, StrPath
 
 _DELIMITERS = ("\t", ",", ";", " ")
 _MOST_TITLE_LINES = 50
-_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 
 
-def plain(name: str) -> str:
-    """One spelling for `Effect Allele`, `effect-allele` and `effect_allele`."""
-    return re.sub(r"[\s.-]", "_", name.strip().lower())
+def _has_quotes(lines: Any) -> bool:
+    return bool(pc.any(pc.match_substring(lines, '"')).as_py())
 
 
-@dataclass(frozen=True)
-class Table:
-    """Text cells, indexed by line number. Without a header the columns are "1", "2"..."""
-
-    name: str
-    cells: pd.DataFrame
-    has_header: bool
-
-    def __len__(self) -> int:
-        return len(self.cells)
-
-    def rows(self, which: Ints | Bools) -> "Table":
-        return Table(self.name, self.cells.iloc[which], self.has_header)
-
-    def find(self, *names: str) -> str | None:
-        """The first of these columns that exists, however it is spelt."""
-        for name in names:
-            found = [c for c in self.cells.columns if c == name]
-            found = found or [c for c in self.cells.columns if plain(c) == plain(name)]
-            if len(found) > 1:
-                raise GptlError(f"{self.name} has two columns named {name!r}. Rename one.")
-            if found:
-                return found[0]
-        return None
-
-    def require(self, name: str) -> str:
-        found = self.find(name)
-        if found is None:
-            shown = examples(self.cells.columns, 12)
-            raise GptlError(f"{self.name} has no column {name!r}. Its columns are {shown}.")
-        return found
-
-    def refuse(self, column: str, bad: "Bools | pd.Series[bool]", problem: str) -> None:
-        """Stop at the first row that is `bad`, if there is one."""
-        if bad.any():
-            cells = self.cells[column][np.asarray(bad)]
-            line = cells.index.min()
-            value = cells.loc[[line]].iloc[0]
-            raise GptlError(f"{self.name}, line {line}: {value!r} in column {column} {problem}")
-
-    def blank(self, column: str) -> Bools:
-        return self.cells[column].str.lower().isin(BLANK).to_numpy()
-
-    def numeric(self, column: str) -> Bools:
-        """Where a cell looks like a number, with either decimal mark."""
-        return self._spelled(column).str.fullmatch(_NUMBER).to_numpy(bool)
-
-    def _spelled(self, column: str) -> "pd.Series[str]":
-        return self.cells[column].str.replace("−", "-").str.replace(",", ".")
-
-    def numbers(self, column: str) -> Floats:
-        """Finite numbers, with NaN for a blank."""
-        text = self.cells[column]
-        try:
-            values = np.asarray(pc.cast(pa.array(text), pa.float64()))
-            if np.isfinite(values).all():
-                return values.copy()
-        except pa.ArrowInvalid:
-            pass
-        blank = self.blank(column)
-        problem = "is not a finite number. Correct it, or remove the row."
-        self.refuse(column, ~blank & ~self.numeric(column), problem)
-        commas = text.str.contains(",", regex=False)
-        grouped = text.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}")
-        if (grouped == commas).all() or text[~blank].str.contains(".", regex=False).any():
-            doubt = (
-                "could have a decimal comma or a thousands separator. Use a point and no commas."
-            )
-            self.refuse(column, commas, doubt)
-        values = np.asarray(pc.cast(pa.array(self._spelled(column).where(~blank)), pa.float64()))
-        self.refuse(column, np.isinf(values), problem)
-        return values.copy()
-
-    def positions(self, column: str) -> Ints:
-        """Whole numbers, with 0 for a blank."""
-        values = np.nan_to_num(self.numbers(column))
-        bad = (values % 1 != 0) | (values < 0) | (values >= 2**40)
-        self.refuse(column, bad, "is not a position in base pairs.")
-        return values.astype(np.int64)
-
-
-def from_frame(frame: pd.DataFrame, name: str) -> Table:
-    """A DataFrame from the caller, under the same rules as a file."""
-    if any(frame.index.names):
-        frame = frame.reset_index()
-    cells = frame.astype("str").fillna("").rename(columns=str)
-    return Table(name, cells.set_axis(np.arange(len(cells)) + 1), True)
-
-
-def _lines(path: StrPath) -> tuple[Any, Ints]:
-    """The lines that hold something, and their numbers."""
-    opener: Any = gzip.open if Path(path).suffix in {".gz", ".bgz"} else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            text = file.read()
-    except UnicodeDecodeError:
-        text = "\0"
-    except (OSError, EOFError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise GptlError(f"Cannot read {path}: {reason}.") from None
-    if "\0" in text:
-        raise GptlError(
-            f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as CSV UTF-8); "
-            "if it is gzipped, end its name in .gz."
-        )
-    lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
-    numbers = np.flatnonzero(pc.match_substring_regex(lines, r'[^\s,;"]'))
-    return lines.take(numbers), numbers + 1
+def _unquoted(lines: Any, delimiter: str) -> Any:
+    """Without the quotes, if they are all around single words, as R writes them."""
+    field = f'("[^"\\s,;]+"|[^"{delimiter}]*)'
+    plainly = pc.match_substring_regex(lines, f"^{field}({delimiter}{field})*$")
+    return pc.replace_substring(lines, '"', "") if pc.all(plainly).as_py() else lines
 
 
 def _split(lines: Any, delimiter: str) -> Any:
     if delimiter == " ":
         lines = pc.utf8_trim_whitespace(lines)
-    if not pc.any(pc.match_substring(lines, '"')).as_py():
+    if not (_has_quotes(lines) and _has_quotes(lines := _unquoted(lines, delimiter))):
         return (
             pc.utf8_split_whitespace(lines)
             if delimiter == " "
@@ -188,62 +79,101 @@ def _header(
     return first
 
 
-def read_table(
+@dataclass(frozen=True)
+class _Layout:
+    path: str
+    delimiter: str
+    names: list[str]
+    model: str  # The line that set the number of fields.
+    otherwise: str
+
+    def cells(self, lines: Any, numbers: Ints, wanted: Collection[str]) -> pd.DataFrame:
+        rows, width = _split(lines, self.delimiter), len(self.names)
+        cells, offsets = rows.flatten(), np.asarray(rows.offsets)
+        starts, widths = offsets[:-1], np.diff(offsets)
+        wrong = widths < width
+        if (widths > width).any():
+            lengths = np.asarray(pc.binary_length(pc.utf8_trim_whitespace(cells)))
+            filled = np.append(0, np.cumsum(lengths > 0))
+            wrong |= filled[offsets[1:]] > filled[starts + np.minimum(widths, width)]
+        if wrong.any():
+            row = int(np.argmax(wrong))
+            raise GptlError(
+                f"{self.otherwise}{self.path}, line {numbers[row]}: {widths[row]} fields, but "
+                f"{self.model} has {width}. Every row needs one field per column, with the same "
+                "delimiter, and NA for a missing value."
+            )
+        columns = {
+            k: pd.array(pc.utf8_trim_whitespace(cells.take(starts + k)), dtype="str")
+            for k, name in enumerate(self.names)
+            if name and name in wanted
+        }
+        return pd.DataFrame(columns, numbers).set_axis([self.names[k] for k in columns], axis=1)
+
+
+def _uncommented(path: StrPath, lines: Any, numbers: Ints) -> tuple[Any, Ints]:
+    comment = np.asarray(pc.starts_with(lines, "#"))
+    if not comment.any():
+        return lines, numbers
+    # Below the first row, `#x` may as well be an ID or a spreadsheet's error as a comment.
+    if (rows := np.flatnonzero(pc.match_substring_regex(lines, r"^#[^\s#]"))).size:
+        raise GptlError(
+            f"{path}, line {numbers[rows[0]]} starts with {lines[rows[0]].as_py()[:12]!r}. If it "
+            "is a comment, put a space after the #. If it is data, correct it or put it in quotes."
+        )
+    return lines.filter(~comment), numbers[~comment]
+
+
+def read_pieces(
     path: StrPath,
     is_header: Callable[[Sequence[str]], bool] | None = None,
     *,
     delimiter: str | None = None,
     otherwise: str = "",
     may_be_empty: bool = False,
-) -> Table:
-    """Read a table whose delimiter is a tab, comma, semicolon or run of spaces.
+    choose: Callable[[Table], Collection[str]] | None = None,
+) -> Iterator[Table]:
+    """Read a table whose delimiter is a tab, comma, semicolon or run of spaces, piece by piece.
 
     `is_header` gets a line's names in their `plain` form. Whatever precedes the header is a title.
     If no line passes, the table has no header. With a `delimiter` the file is taken as a program
     wrote it, and has no comments. A row of the wrong length is always an error, and if no header
-    was found, `otherwise` starts its message.
+    was found, `otherwise` starts its message. `choose` gets the table with no rows, and names the
+    columns to keep.
     """
-    lines, numbers = _lines(path)
-    comment = np.asarray(pc.starts_with(lines, "#")) & (delimiter is None)
+    rest, has_comments = batches(path), delimiter is None
+    lines, numbers = next(rest, (pa.array([], pa.large_string()), np.zeros(0, np.int64)))
+    comment = np.asarray(pc.starts_with(lines, "#")) & has_comments
     header = _header(lines, comment, is_header) if is_header else None
-    names: list[str] = []
+    top = header[0] + 1 if header else _leading(comment)
     if header:
-        at, delimiter, names = header
-        comment[: at + 1] = True
-    # Below the first row, `#x` may as well be an ID or a spreadsheet's error as a comment.
-    unspaced = comment & np.asarray(pc.match_substring_regex(lines, r"^#[^\s#]"))
-    unspaced[: header[0] + 1 if header else _leading(comment)] = False
-    if unspaced.any():
-        row = int(np.argmax(unspaced))
-        raise GptlError(
-            f"{path}, line {numbers[row]} starts with {lines[row].as_py()[:12]!r}. If it is a "
-            "comment, put a space after the #. If it is data, correct it or put it in quotes."
-        )
-    if comment.any():
-        lines, numbers = lines.filter(~comment), numbers[~comment]
-    if len(lines) == 0:
-        if not may_be_empty:
-            raise GptlError(f"{path} has no rows of data.")
-        return Table(str(path), pd.DataFrame(columns=names or ["1"], dtype="str"), bool(header))
-    if not header:
-        delimiter = delimiter or next((d for d in ",;" if d in lines[0].as_py()), " ")
-        names = [str(k + 1) for k in range(len(_fields(lines[:1], delimiter)))]
+        layout = _Layout(str(path), *header[1:], "the header", "")
+    elif top < len(lines):
+        delimiter = delimiter or next((d for d in ",;" if d in lines[top].as_py()), " ")
+        names = [str(k + 1) for k in range(len(_fields(lines[top : top + 1], delimiter)))]
+        otherwise = otherwise and f"{otherwise} If it has no header: "
+        layout = _Layout(str(path), delimiter, names, f"line {numbers[top]}", otherwise)
+    else:
+        layout = _Layout(str(path), " ", ["1"], "a list", "")
+    columns = pd.DataFrame(columns=[name for name in layout.names if name], dtype="str")
+    preamble = tuple(lines[: top - bool(header)].to_pylist())
+    empty = Table(str(path), columns, tuple(layout.names if header else ()), preamble)
+    wanted, count = None, 0
+    for batch in chain([(lines[top:], numbers[top:])], rest):
+        lines, numbers = _uncommented(path, *batch) if has_comments else batch
+        if len(lines):
+            wanted = wanted or set(choose(empty) if choose else layout.names)
+            yield replace(empty, cells=layout.cells(lines, numbers, wanted))
+            count += len(lines)
+    if not (count or may_be_empty):
+        raise GptlError(f"{path} has no rows of data.")
+    if not count:
+        yield empty
 
-    rows = _split(lines, str(delimiter))
-    cells, offsets = pc.utf8_trim_whitespace(rows.flatten()), np.asarray(rows.offsets)
-    starts, widths = offsets[:-1], np.diff(offsets)
-    wrong = widths < len(names)
-    if (widths > len(names)).any():
-        filled = np.append(0, np.cumsum(np.asarray(pc.binary_length(cells)) > 0))
-        wrong |= filled[offsets[1:]] > filled[starts + np.minimum(widths, len(names))]
-    if wrong.any():
-        row = int(np.argmax(wrong))
-        raise GptlError(
-            ("" if header or not otherwise else f"{otherwise} If it has no header: ")
-            + f"{path}, line {numbers[row]}: {widths[row]} fields, but "
-            f"{'the header' if header else f'line {numbers[0]}'} has {len(names)}. Every row needs "
-            "one field per column, with the same delimiter, and NA for a missing value."
-        )
-    named = [k for k, name in enumerate(names) if name]
-    frame = pd.DataFrame({k: pd.array(cells.take(starts + k), dtype="str") for k in named}, numbers)
-    return Table(str(path), frame.set_axis([names[k] for k in named], axis=1), bool(header))
+
+def read_table(
+    path: StrPath, is_header: Callable[[Sequence[str]], bool] | None = None, **options: Any
+) -> Table:
+    """All the pieces that `read_pieces` gives, as one."""
+    pieces = list(read_pieces(path, is_header, **options))
+    return replace(pieces[0], cells=pd.concat([piece.cells for piece in pieces]))

@@ -1,8 +1,8 @@
 """Tables of weights, in and out."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +10,13 @@ import pandas as pd
 
 from gptl_dask.errors import GptlError
 from gptl_dask.formats.output import write_table
-from gptl_dask.formats.samples import TableSource
-from gptl_dask.formats.text import from_frame, read_table
+from gptl_dask.formats.patterns import files_of
+from gptl_dask.formats.samples import TableSource, split_options
+from gptl_dask.formats.table import Table, from_frame, plain
+from gptl_dask.formats.text import read_table
+from gptl_dask.formats.variant_columns import read_variants
 from gptl_dask.types import Floats
+from gptl_dask.variants.table import Mapped
 
 log = logging.getLogger(__name__)
 
@@ -26,76 +30,141 @@ _NAMES = {
     "weight": ("effect_weight", "weight", "BETA", "effect"),
     "frequency": ("allelefrequency_effect", "effect_allele_frequency", "EAF"),
 }
+_PRSCS = ("CHR", "SNP", "BP", "A1", "A2", "BETA")
 _NOT_ADDITIVE = ("is_haplotype", "is_diplotype", "is_interaction", "is_dominant", "is_recessive")
+_NEEDS = (
+    "needs a header with effect_allele, effect_weight, and either rsID or both chr_name and "
+    "chr_position. To name other columns, write FILE:effect_allele=COLUMN:weight=COLUMN."
+)
 
 
 @dataclass(frozen=True)
 class Weights:
     name: str
-    variants: pd.DataFrame
+    maps: tuple[Mapped, ...]  # A harmonised file has its variants on two builds.
     weight: Floats
     frequency: Floats  # Of the effect allele. NaN where the table has none.
 
+    @property
+    def variants(self) -> pd.DataFrame:
+        return self.maps[0].variants
 
-def _named(names: Sequence[str], role: str) -> bool:
-    return any(name.lower() in names for name in _NAMES[role])
+
+def _read(path: str, given: Mapping[str, str]) -> Table:
+    alleles = {plain(name) for name in (*_NAMES["effect_allele"], given.get("effect_allele", "a1"))}
+
+    def is_header(names: Sequence[str]) -> bool:
+        return any(name in alleles and not name.isdecimal() for name in names) and len(names) > 2
+
+    table = read_table(path, is_header, otherwise=f"{path} {_NEEDS}")
+    if table.has_header or given or table.cells.shape[1] != len(_PRSCS):
+        return table
+    first = table.cells.iloc[0]
+    if first["3"].isdecimal() and first["4"].isalpha() and first["5"].isalpha():
+        return replace(table, cells=table.cells.set_axis(_PRSCS, axis=1))
+    return table
 
 
-def read_weights(source: TableSource) -> Weights:
-    """A table with an effect allele, a weight, and an ID or a position."""
-    needs = (
-        "needs a header with effect_allele, effect_weight, and either rsID or both chr_name and "
-        "chr_position."
-    )
-    if isinstance(source, pd.DataFrame):
-        table = from_frame(source, "the weights table")
-    elif Path(source, "weights.tsv").is_file():
-        return read_weights(Path(source, "weights.tsv"))
-    else:
-        table = read_table(
-            source,
-            lambda names: _named(names, "effect_allele") and len(names) > 2,
-            otherwise=f"{source} {needs}",
+def _columns(table: Table, given: Mapping[str, str]) -> dict[str, str]:
+    if unknown := set(given) - set(_NAMES):
+        raise GptlError(
+            f"{table.name}: {unknown.pop()!r} is not a role of a column. They are {', '.join(_NAMES)}."
         )
-    column = {role: table.find(*names) for role, names in _NAMES.items()}
-    allele, weight = column["effect_allele"], column["weight"]
-    located = column["id"] or (column["chromosome"] and column["position"])
-    if allele and not weight:
+    own = {role: table.require(name) for role, name in given.items()}
+    usual = {role: table.find(*names) for role, names in _NAMES.items()}
+    if usual["effect_allele"] and own.get("effect_allele", "") == usual["other_allele"]:
+        usual |= {"other_allele": usual["effect_allele"], "frequency": None}
+    columns = {
+        role: name for role, name in usual.items() if name and name not in own.values()
+    } | own
+    if "weight" not in columns and table.find("dosage_0_weight"):
+        raise GptlError(
+            f"{table.name} has a weight for each genotype (dosage_0_weight), so the score is not "
+            "additive, and gptl cannot use it."
+        )
+    if "effect_allele" in columns and "weight" not in columns:
         raise GptlError(
             f"{table.name} has no column effect_weight. For odds ratios, give their logarithms."
         )
-    if not (allele and weight and located):
-        raise GptlError(f"{table.name} {needs}")
-    for name in _NOT_ADDITIVE:
-        if flag := table.find(name):
-            marked = table.cells[flag].str.lower().isin(["true", "1"])
-            table.refuse(
-                flag, marked, "marks a weight that is not additive, which gptl cannot use."
-            )
+    located = "id" in columns or {"chromosome", "position"} <= set(columns) or table.find("hm_pos")
+    if not ("effect_allele" in columns and located):
+        raise GptlError(f"{table.name} {_NEEDS}")
+    return columns
 
-    values = table.numbers(weight)
-    table.refuse(weight, np.isnan(values), "is not a finite weight. Correct or remove the row.")
-    table.refuse(allele, table.cells[allele] == "", "is empty. Every weight needs its allele.")
+
+def _additive_weights(table: Table, column: str) -> Floats:
+    for name in (*_NOT_ADDITIVE, "dosage_0_weight"):
+        if flag := table.find(name):
+            marked = table.cells[flag].str.lower().isin(["true", "1"]).to_numpy()
+            table.refuse(
+                flag,
+                marked if name in _NOT_ADDITIVE else ~table.blank(flag),
+                "marks a weight that is not additive, which gptl cannot use.",
+            )
+    values = table.numbers(column)
+    table.refuse(column, np.isnan(values), "is not a finite weight. Correct or remove the row.")
     near_one = len(values) >= 10 and values.min() > 0.4 and 0.9 < np.median(values) < 1.25
-    if near_one and np.ptp(values) > 0 and weight.lower() != "beta":
+    stated = (
+        table.stated(r"^#weight_type=(OR|HR|odds.ratio|hazard.ratio)\s*$") and values.min() > 0.4
+    )
+    if (stated or (near_one and np.ptp(values) > 0)) and column.lower() != "beta":
         raise GptlError(
             f"{table.name}: the weights are all positive and near 1, like odds ratios. Give their "
             "logarithms or, if they are effects already, name the column BETA."
         )
-    if table.find("SE", "standard_error", "P", "p_value"):
+    if table.find("SE", "standard_error", "P", "p_value") and not table.find("PIP"):
         log.warning(
             "%s looks like GWAS results. Its effects are used as they are, with no allowance for "
-            "LD, which makes a poor score.", table.name,
-        )  # fmt: skip
+            "LD, which makes a poor score. `gptl fit --source GWAS PANEL` allows for it.",
+            table.name,
+        )
+    return values
+
+
+def _maps(table: Table, columns: Mapping[str, str]) -> tuple[Mapped, ...]:
+    """A harmonised file's two sets of positions are kept apart. Its IDs and alleles fill gaps."""
+    cells = table.cells.copy()
+    columns = dict(columns)
+    for role, name in ("id", "hm_rsID"), ("other_allele", "hm_inferOtherAllele"):
+        if spare := table.find(name):
+            single = cells[spare].where(~cells[spare].str.contains("/", regex=False), "")
+            own = columns.setdefault(role, spare)
+            cells[own] = single if own == spare else cells[own].where(~table.blank(own), single)
+    table = replace(table, cells=cells)
+    maps = [Mapped(read_variants(table, columns), table.stated(r"^#genome_build=(?!NR\b)([\w.]+)"))]
+    if (position := table.find("hm_pos")) and (chromosome := table.find("hm_chr")):
+        moved = read_variants(table, columns | {"chromosome": chromosome, "position": position})
+        maps.append(Mapped(moved, table.stated(r"^#HmPOS_build=([\w.]+)")))
+    return tuple(maps)
+
+
+def _weights(table: Table, given: Mapping[str, str]) -> Weights:
+    columns = _columns(table, given)
+    values, allele = _additive_weights(table, columns["weight"]), columns["effect_allele"]
+    table.refuse(allele, table.cells[allele] == "", "is empty. Every weight needs its allele.")
     frequency = np.full(len(table), np.nan)
-    if name_ := column["frequency"]:
-        frequency = table.numbers(name_)
-        table.refuse(name_, (frequency < 0) | (frequency > 1), "is not a frequency from 0 to 1.")
-    variants = pd.DataFrame(index=table.cells.index)
-    for role in ("id", "chromosome", "effect_allele", "other_allele"):
-        variants[role] = table.cells[found] if (found := column[role]) else ""
-    variants["position"] = table.positions(found) if (found := column["position"]) else 0
-    return Weights(table.name, variants.reset_index(drop=True), values, frequency)
+    if "frequency" in columns:
+        frequency = table.frequencies(columns["frequency"])
+    return Weights(table.name, _maps(table, columns), values, frequency)
+
+
+def read_weights(source: TableSource) -> Weights:
+    """A table with an effect allele, a weight, and an ID or a position; or one for each `{chrom}`.
+
+    `FILE:ROLE=COLUMN` names a column. Six columns and no header are PRS-CS's output.
+    """
+    if isinstance(source, pd.DataFrame):
+        return _weights(from_frame(source, "the weights table"), {})
+    path, given = split_options(source)
+    if Path(path, "weights.tsv").is_file():
+        path = str(Path(path, "weights.tsv"))
+    parts = [_weights(_read(file, given), given) for file in files_of(path)]
+    maps = [
+        Mapped(pd.concat([each.variants for each in maps], ignore_index=True), maps[0].build)
+        for maps in zip(*(part.maps for part in parts), strict=False)
+    ]
+    weight, frequency = np.hstack([[part.weight, part.frequency] for part in parts])
+    return Weights(path, tuple(maps), weight, frequency)
 
 
 def weights_table(variants: pd.DataFrame, weight: Floats, frequency: Floats) -> pd.DataFrame:
@@ -105,7 +174,7 @@ def weights_table(variants: pd.DataFrame, weight: Floats, frequency: Floats) -> 
 
 
 def write_catalog(
-    path: Path, table: pd.DataFrame, name: str, trait: str, build: str | None
+    path: Path, table: pd.DataFrame, name: str, trait: str, build: str | None, units: str
 ) -> None:
     """A PGS Catalog scoring file, version 2.0."""
     header = {
@@ -115,7 +184,7 @@ def write_catalog(
         "trait_reported": trait,
         "genome_build": build or "NR",
         "variants_number": str(len(table)),
-        "weight_type": "beta",
+        "weight_type": "beta" if units == "trait" else f"beta ({units})",
     }
     lines = "".join(f"#{key}={' '.join(value.split())}\n" for key, value in header.items())
     mapped = table["chr_position"] > 0

@@ -139,7 +139,7 @@ class Method(ABC):
         """Refuse options that are each allowed, but not together."""
 
     @abstractmethod
-    def is_fixed(self, options: Options, segments: int) -> bool:
+    def is_fixed(self, options: Options, gives_rss: bool) -> bool:
         """Whether the options leave a single candidate."""
 
     @abstractmethod
@@ -150,7 +150,10 @@ class Method(ABC):
     def beyond(
         self, problem: Problem, options: Options, tried: list[Setting], best: Setting
     ) -> list[Setting]:
-        """More candidates, if the best is at an end of a grid that the user did not give."""
+        """More candidates, if the best is at an end of a grid that the user did not give.
+
+        Unless the statistics are exact, none may shrink less than those already tried.
+        """
 
     @abstractmethod
     def solvers(self, problem: Problem, options: Options, settings: list[Setting]) -> list[Solver]:

@@ -18,12 +18,12 @@ class Bmm(Method):
     def check(self, options: Options) -> None:
         chain_lengths(options)
 
-    def is_fixed(self, options: Options, segments: int) -> bool:
-        return len(options["r2"]) == 1 if "r2" in options else segments == 1
+    def is_fixed(self, options: Options, gives_rss: bool) -> bool:
+        return len(options["r2"]) == 1 if "r2" in options else gives_rss
 
     def grid(self, problem: Problem, options: Options) -> list[Setting]:
-        # Learning the variances takes the residual sum of squares, which blocks do not give.
-        if "r2" not in options and len(problem.target.segments) == 1:
+        # Learning the variances takes the residual sum of squares.
+        if "r2" not in options and problem.target.gives_rss:
             return [{}]
         return [{"r2": r2} for r2 in options.get("r2", R2_GRID)]
 
@@ -33,7 +33,7 @@ class Bmm(Method):
         if "r2" in options or "r2" not in best:
             return []
         r2, values = best["r2"], [setting["r2"] for setting in tried]
-        if r2 == max(values):
+        if r2 == max(values) and problem.target.exact:
             return [{"r2": 1 - (1 - r2) * share} for share in (0.8, 0.6, 0.4)]
         return [{"r2": r2 * share} for share in (0.5, 0.25, 0.1) if r2 == min(values)]
 

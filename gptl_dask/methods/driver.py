@@ -44,9 +44,7 @@ class _Run:
 
     @property
     def cores(self) -> slice:
-        return slice(
-            int(self.segments.cuts[self.indices[0]]), int(self.segments.cuts[self.indices.stop])
-        )
+        return self.segments.cores(self.indices)
 
     def pieces(self) -> Iterator[tuple[int, Piece]]:
         segments, own = self.segments, slice(self.indices.start, self.indices.stop)

@@ -52,7 +52,7 @@ class Gdes(Method):
     name = "gdes"
     parameters = {"iterations": whole(0), "learning_rate": POSITIVE}  # noqa: RUF012
 
-    def is_fixed(self, options: Options, segments: int) -> bool:
+    def is_fixed(self, options: Options, gives_rss: bool) -> bool:
         return len(options.get("iterations", ())) == 1 and len(options.get("learning_rate", ())) < 2
 
     def grid(self, problem: Problem, options: Options) -> list[Setting]:
@@ -66,7 +66,8 @@ class Gdes(Method):
         rate, done = best["learning_rate"], int(best["iterations"])
         if "iterations" in options:
             return []
-        if done == max(s["iterations"] for s in tried if s["learning_rate"] == rate):
+        last = done == max(s["iterations"] for s in tried if s["learning_rate"] == rate)
+        if last and problem.target.exact:
             return _path(rate, range(done + done // 10, 4 * done + 1, done // 10))
         if done <= 1 and "learning_rate" not in options:
             return _path(min(s["learning_rate"] for s in tried) / 20, range(1, 41))

@@ -87,7 +87,7 @@ class Pr(Method):
         "lambda": POSITIVE,
     }
 
-    def is_fixed(self, options: Options, segments: int) -> bool:
+    def is_fixed(self, options: Options, gives_rss: bool) -> bool:
         return all(len(options.get(name, ())) == 1 for name in self.parameters)
 
     def grid(self, problem: Problem, options: Options) -> list[Setting]:
@@ -106,7 +106,7 @@ class Pr(Method):
         alpha, penalty = best["alpha"], best["lambda"]
         penalties = [s["lambda"] for s in tried if s["alpha"] == alpha]
         tenfold = np.logspace(0, 1, 8)[1:]
-        if "lambda" not in options and penalty == min(penalties):
+        if "lambda" not in options and penalty == min(penalties) and problem.target.exact:
             return _settings(alpha, penalty / tenfold)
         if "lambda" not in options and alpha == 0 and penalty == max(penalties):
             return _settings(alpha, penalty * tenfold)

@@ -41,6 +41,11 @@ class Statistics:
     yy: Floats  # [trait]
     n: int
     dof: int  # n, less the rank of the intercept and covariates.
+    exact: bool = True  # False where X'X is not that of the samples behind X'y.
+
+    @property
+    def gives_rss(self) -> bool:
+        return self.exact and len(self.segments) == 1
 
 
 def row_offsets(first: Ints, start: int) -> Ints:

@@ -14,11 +14,10 @@ from gptl_dask.errors import GptlError
 from gptl_dask.execution.executor import Executor
 from gptl_dask.methods.base import Method, Options, Problem, Setting, Solver
 from gptl_dask.methods.driver import Job, Sink, solve, solve_whole
-from gptl_dask.passes.panel import Panel
-from gptl_dask.passes.scoring import centred_scores
 from gptl_dask.stores import scratch
 from gptl_dask.tuning.ensemble import best_candidate
-from gptl_dask.types import Array, Floats, Ints, Singles
+from gptl_dask.tuning.judge import Judge, Scorer
+from gptl_dask.types import Array, Floats, Singles
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +26,11 @@ MOST_EXTENSIONS = 2
 
 @dataclass(frozen=True)
 class Fold:
-    """A training set, and the samples that judge it."""
+    """A training set, and the data that judge it."""
 
     problem: Problem
-    panel: Panel  # The problem's variants.
-    samples: Ints
-    baseline: Floats  # Their scores from b0.
+    scorer: Scorer
+    baseline: Floats  # Its rows for b0.
 
 
 @dataclass(frozen=True)
@@ -75,9 +73,7 @@ def _file(stem: Path, cores: slice) -> Path:
 
 
 def _score_and_keep(
-    panel: Panel,
-    samples: Ints,
-    mean: Floats,
+    score: Callable[[Array], Floats],
     files: Sequence[Path],
     pieces: Mapping[int, list[Singles]],
 ) -> dict[int, Floats]:
@@ -86,18 +82,17 @@ def _score_and_keep(
         for number, values in results.items():
             scratch.save(files[number], values)
     effects = np.concatenate([values[:, 0] for values in results.values()])
-    scores = centred_scores(panel, samples, effects.T, mean[:, None])
+    scores = score(effects.T)
     ends = np.cumsum([len(values) for values in results.values()])
     return dict(zip(results, np.split(scores, ends[:-1], axis=1), strict=True))
 
 
 def _job(fold: Fold, solvers: list[Solver], stems: Sequence[Path]) -> tuple[Job, list[Floats]]:
-    scores = [np.zeros((len(fold.samples), len(solver.settings))) for solver in solvers]
+    scores = [np.zeros((fold.scorer.rows, len(solver.settings))) for solver in solvers]
 
     def sink(cores: slice) -> Sink:
-        files, mean = [_file(stem, cores) for stem in stems], fold.problem.target.mean[cores]
-        mean = np.nan_to_num(mean, nan=1)  # With no call in training, a variant has no X'y either.
-        return partial(_score_and_keep, fold.panel[cores], fold.samples, mean, files)
+        files = [_file(stem, cores) for stem in stems]
+        return partial(_score_and_keep, fold.scorer.part(cores), files)
 
     def gather(number: int, cores: slice, values: Floats) -> None:
         scores[number] += values
@@ -109,6 +104,7 @@ def _try(
     executor: Executor,
     folds: Sequence[Fold],
     wanted: Sequence[tuple[Trial, list[Setting]]],
+    judge: Judge,
     adjust: Callable[[Floats], Floats],
     keep: bool,
     label: str,
@@ -137,6 +133,7 @@ def _try(
         )
         finite = np.isfinite(pooled).all(axis=0)
         pooled = adjust(np.where(finite, pooled, 0))
+        finite &= judge.possible(pooled)
         found = [
             job.solvers[number].diagnostics(last[number])
             for job, last in zip(jobs, shared, strict=True)
@@ -155,16 +152,16 @@ def search(
     folds: Sequence[Fold],
     final: Problem,
     trials: Sequence[Trial],
-    trait: Floats,
+    judge: Judge,
     adjust: Callable[[Floats], Floats],
 ) -> None:
     """Fill in the trials. If no refit follows, all results are kept on disk."""
     wanted = [(trial, trial.method.grid(final, trial.options)) for trial in trials]
     for extension in range(MOST_EXTENSIONS + 1):
         label = "Extending grids" if extension else "Fitting"
-        _try(executor, folds, wanted, adjust, folds[-1].problem is final, label)
+        _try(executor, folds, wanted, judge, adjust, folds[-1].problem is final, label)
         active = [trial for trial, _ in wanted if trial.settings]
-        best = [trial.settings[best_candidate(trait, trial.scores)] for trial in active]
+        best = [trial.settings[best_candidate(judge, trial.scores)] for trial in active]
         wanted = [
             (trial, more)
             for trial, setting in zip(active, best, strict=True)
@@ -175,7 +172,9 @@ def search(
     for trial in trials:
         if failed := len(trial.tried) - len(trial.settings):
             log.warning(
-                "%s: %d candidates did not converge, and are left out", trial.method.name, failed
+                "%s: %d candidates diverged or did not converge, and are left out",
+                trial.method.name,
+                failed,
             )
 
 
@@ -213,6 +212,6 @@ def refit(
 def recover(problem: Problem, trial: Trial, pick: int) -> Winner:
     """Stitch a candidate that `search` kept."""
     kept, segments = trial.kept[pick], problem.target.segments
-    files = [_file(kept.stem, slice(segments.cuts[run[0]], None)) for run in segments.runs()]
+    files = [_file(kept.stem, segments.cores(run)) for run in segments.runs()]
     values = np.concatenate([scratch.load(file)[0][kept.row].copy() for file in files], axis=1)
     return _winner(trial.method, trial.settings[pick], values, kept.extras, kept.diagnostics)

@@ -1,21 +1,36 @@
 """Aligning one variant table to another, by ID, position and alleles."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gptl_dask.types import Array, Bools, Floats, Ints
-from gptl_dask.variants.table import allele_codes, chromosome_codes
+from gptl_dask.variants.table import (
+    COMPLEMENT,
+    POSITIONAL_ID,
+    allele_codes,
+    chromosome_codes,
+    loci,
+)
 
 REASONS = ("matched", "not found", "alleles differ", "strand unknown", "not unique")
 _MATCHED, _ABSENT, _ALLELES, _STRAND, _REPEATED = range(len(REASONS))
 
-_COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
+Frequencies: TypeAlias = Callable[[Ints, Ints], tuple[Floats, Floats]]
+"""Those of the effect alleles, at rows of the source and of the target. NaN is unknown."""
+
 _NO_ID = ["", ".", "NA"]
 _BY_ID, _BY_POSITION = 4, 2  # A pair's rank is the sum of these, and 1 for the same strand.
 _STRAY_FLIPS = 0.01
 _MOST_REPEATS = 100  # An ID that occurs more often than this is a placeholder.
+_ENOUGH = 20  # Pairs that it takes to judge a build or a rule by.
+_MOST_CHANCE_FIT = 0.7  # Two unrelated SNPs have the same alleles, on some strand, half the time.
 
 
 @dataclass(frozen=True)
@@ -25,124 +40,198 @@ class Match:
     source: Ints
     target: Ints
     swapped: Bools
-    outcome: Ints  # For every source row, an index into REASONS.
+    outcome: Array  # For every source row, an index into REASONS.
     strand_flips: int
     other_build: bool
-
-    def losses(self, weights: Floats) -> dict[str, dict[str, float]]:
-        """For each outcome, the number of variants and their share of Σ|weight|."""
-        counts = np.bincount(self.outcome, minlength=len(REASONS))
-        shares = np.bincount(self.outcome, np.abs(weights), len(REASONS))
-        shares = shares / shares.sum() if shares.any() else counts / counts.sum()
-        return {
-            reason: {"variants": int(count), "weight": float(share)}
-            for reason, count, share in zip(REASONS, counts, shares, strict=True)
-            if count or reason == "matched"
-        }
+    in_place: int  # Pairs that have the same position.
 
 
-def _pairs(source: Ints, target: Ints) -> Ints:
-    """Every pair of rows with the same key, as source × len(target) + target. −1 has none."""
-    order = np.argsort(target, kind="stable")
-    first, last = (np.searchsorted(target[order], source, side) for side in ("left", "right"))
-    counts = np.where((source < 0) | (last - first > _MOST_REPEATS), 0, last - first)
-    rows = np.repeat(np.arange(len(source)), counts)
-    within = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
-    return np.asarray(rows * len(target) + order[first[rows] + within])
+def _pairs(source: Array, target: Array) -> Ints:
+    """Every pair of rows with the same code, as source × len(target) + target. −1 has none."""
+    sizes = np.bincount(target + 1)
+    order, firsts = np.argsort(target, kind="stable"), np.cumsum(sizes) - sizes
+    rows = np.flatnonzero(source >= 0)
+    counts = np.where(sizes > _MOST_REPEATS, 0, sizes)[source[rows] + 1]
+    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    rows = np.repeat(rows, counts)
+    return np.asarray(rows * len(target) + order[firsts[source[rows] + 1] + within])
 
 
-def _orientation(effect: Ints, other: Ints, counted: Ints, uncounted: Ints) -> Ints:
+def _same_id(source: "pd.Series[str]", target: "pd.Series[str]") -> Ints:
+    codes, ids = pd.factorize(target.where(~target.isin(_NO_ID)))
+    found = pc.index_in(pa.array(source), pa.chunked_array(pa.array(ids.array)).combine_chunks())
+    return _pairs(np.asarray(found.fill_null(-1)), codes)
+
+
+def _same_locus(source: Ints, target: Ints) -> Ints:
+    codes, places = pd.factorize(target)
+    found = pd.Index(places).get_indexer(pd.Index(source, copy=False))
+    found[source < 0] = -1
+    return _pairs(found, codes)
+
+
+def _candidates(source: pd.DataFrame, target: pd.DataFrame) -> tuple[Ints, Ints, Array, Bools]:
+    """Pairs of rows with one ID or one position, their ranks, and which show another build."""
+    by_id = _same_id(source["id"], target["id"])
+    s, t = np.divmod(by_id, len(target))
+    own, theirs = chromosome_codes(source["chromosome"], target["chromosome"])
+    own, theirs = own[s], theirs[t]
+    by_id = by_id[(own == theirs) | (own < 0) | (theirs < 0)]
+    own, theirs = loci(source, target)
+    by_locus = _same_locus(own, theirs)
+    by_locus = by_locus[~pd.Index(by_locus).isin(by_id)]
+    s, t = np.divmod(np.append(by_id, by_locus), len(target))
+    own, theirs = own[s], theirs[t]
+    mapped = (own >= 0) & (theirs >= 0)
+    rank = _BY_ID * (np.arange(len(s)) < len(by_id)) + _BY_POSITION * (mapped & (own == theirs))
+    return s, t, rank.astype(np.int8), mapped & (own != theirs)
+
+
+def _orientation(effect: Ints, other: Ints, counted: Ints, uncounted: Ints) -> Array:
     """+1 where the source's effect allele is the counted one, −1 the other, 0 neither."""
     same = (effect == counted) & ((other == uncounted) | (other == -1) | (uncounted == -1))
     opposite = (effect == uncounted) & ((other == counted) | (other == -1))
     # PLINK writes 0 for an allele that the cohort lacks.
     opposite |= (uncounted == -1) & (other == counted) & (other >= 0)
-    return np.where(effect < 0, 0, np.where(same, 1, -opposite.astype(np.int64)))
+    return np.where(same, np.int8(1), -opposite.astype(np.int8)) * (effect >= 0)
 
 
-def _sole_best(groups: Ints, rank: Array, size: int) -> Bools:
-    best = np.zeros(size, rank.dtype)
-    np.maximum.at(best, groups, rank)
-    top = rank == best[groups]
-    return np.asarray(top & (np.bincount(groups[top], minlength=size)[groups] == 1))
+@dataclass(frozen=True)
+class _Alleles:
+    """How each pair's alleles fit."""
+
+    direct: Array
+    flipped: Array  # On the other strand.
+    symmetric: Bools  # A/T or C/G.
+    lone: Bools  # The source has no other allele.
+    whole: Bools  # The target has both.
+    indel: Bools
 
 
-def match(source: pd.DataFrame, target: pd.DataFrame) -> Match:
-    """Pair the rows of two variant tables, one to one. Orientation comes from the allele letters.
-
-    A pair needs the same ID or position, and the same alleles on either strand. An ID outranks a
-    position, and a tie is dropped. A/T and C/G variants follow the strand of the other variants,
-    and are dropped if those are mixed. Positions are ignored if the IDs show another genome build.
-    """
-    ids = pd.concat([source["id"], target["id"]], ignore_index=True)
-    id_codes = pd.factorize(ids.where(~ids.isin(_NO_ID)))[0].astype(np.int64)
-    chromosomes = chromosome_codes(source["chromosome"], target["chromosome"])
-    positions = [table["position"].to_numpy() for table in (source, target)]
-    loci = [
-        np.where((chromosome >= 0) & (position > 0), chromosome << 40 | position, -1)
-        for chromosome, position in zip(chromosomes, positions, strict=True)
-    ]
-
-    by_id = _pairs(id_codes[: len(source)], id_codes[len(source) :])
-    s, t = np.divmod(by_id, len(target))
-    apart = (chromosomes[0][s] != chromosomes[1][t]) & (chromosomes[0][s] >= 0)
-    by_id = by_id[~(apart & (chromosomes[1][t] >= 0))]
-    mapped = (loci[0][s] >= 0) & (loci[1][t] >= 0) & ~apart
-    agreeing = mapped & (loci[0][s] == loci[1][t])
-    other_build = 2 * len(pd.unique(s[agreeing])) < len(pd.unique(s[mapped]))
-    by_locus = by_id[:0] if other_build else _pairs(*loci)
-    place, pairs = pd.factorize(np.concatenate([by_id, by_locus]))
-    rank = np.bincount(
-        place, np.repeat([_BY_ID, _BY_POSITION], [len(by_id), len(by_locus)]), len(pairs)
-    )
-    s, t = np.divmod(np.asarray(pairs), len(target))
-
-    codes, names = allele_codes(
+def _alleles(source: pd.DataFrame, target: pd.DataFrame, s: Ints, t: Ints) -> _Alleles:
+    (effect, other, counted, uncounted), names = allele_codes(
         *(
-            table[column]
-            for table in (source, target)
+            table[column].iloc[rows]
+            for table, rows in ((source, s), (target, t))
             for column in ("effect_allele", "other_allele")
         )
     )
     number = {name: code for code, name in enumerate(names)}
     # An unknown allele, −1, stays unknown. A complement that neither table has is −2.
-    complement = np.array([number.get(_COMPLEMENT.get(name), -2) for name in names] + [-1])
-    effect, other, counted, uncounted = codes[0][s], codes[1][s], codes[2][t], codes[3][t]
+    complement = np.array([number.get(COMPLEMENT.get(name), -2) for name in names] + [-1])
     direct = _orientation(effect, other, counted, uncounted)
     flipped = _orientation(complement[effect], complement[other], counted, uncounted)
     flipped[uncounted < 0] = 0
     symmetric = (complement[counted] == uncounted) | (complement[effect] == other)
-    # A lone allele that fits only the other strand may be a third allele. It is evidence, no match.
-    sign = np.where((direct != 0) | (other < 0), direct, flipped)
-    # An insertion and a deletion at one position have the same two alleles, and only rsIDs differ.
-    indel = np.array([len(name) > 1 for name in names] + [False])
-    doubtful = np.flatnonzero((rank < _BY_ID) & (indel[effect] | indel[other]))
-    named = [
-        table["id"].iloc[rows[doubtful]].str.fullmatch(r"rs\d+")
-        for table, rows in ((source, s), (target, t))
-    ]
-    sign[doubtful[named[0].to_numpy(bool) & named[1].to_numpy(bool)]] = 0
+    # Older studies write I and D, perhaps with a length, for the longer and the shorter allele.
+    length = np.array([*map(len, names), 0], np.int32)
+    coded = [{"I": 1, "D": -1}[n[0]] if re.fullmatch(r"[ID]\d*", n) else 0 for n in names]
+    longer = np.array([*coded, 0], np.int8)
+    rows = np.flatnonzero((longer[effect] * longer[other] < 0) & (uncounted >= 0))
+    spelt = np.sign(length[counted[rows]] - length[uncounted[rows]])
+    direct[rows] = np.where(spelt, longer[effect[rows]] * spelt, direct[rows])
+    indel = (length[effect] > 1) | (length[other] > 1) | (longer[effect] != 0)
+    return _Alleles(direct, flipped, symmetric, other < 0, uncounted >= 0, indel)
 
-    telling = ((direct != 0) | (flipped != 0)) & ~symmetric & (uncounted >= 0)
-    telling &= np.bincount(s[telling], minlength=len(source))[s] == 1
+
+def _rows(s: Ints, which: Bools) -> int:
+    return len(pd.unique(s[which]))
+
+
+def _builds_differ(
+    s: Ints, named: Bools, moved: Bools, placed: Bools, fits: Bools, size: int, said: bool
+) -> bool:
+    """Judged by the IDs if they can tell, then by the alleles, then by what the files say."""
+    if (named & (moved | placed)).any():
+        return 2 * _rows(s, named & placed) < _rows(s, named & (moved | placed))
+    met, fitting = _rows(s, placed), _rows(s, placed & fits)
+    if met < _ENOUGH or 2 * fitting > size:
+        return said and met < _ENOUGH
+    return said or fitting < _MOST_CHANCE_FIT * met
+
+
+def _by_frequency(own: Floats, theirs: Floats, sign: Array, known: Bools) -> Array:
+    """+1 where two frequencies are clearly on the same side of a half, −1 on opposite sides.
+
+    Frequencies differ between populations, so the pairs of `known` sign set how clear is enough:
+    the rule may get one in a hundred of them wrong.
+    """
+    guess = np.sign(np.nan_to_num((own - 0.5) * (theirs - 0.5)))
+    minor = np.maximum(*(0.5 - np.abs(frequency - 0.5) for frequency in (own, theirs)))
+    for most in (0.4, 0.3, 0.2, 0.1):
+        wrong = (guess != sign)[known & (minor < most)]
+        if len(wrong) >= _ENOUGH and wrong.mean() <= _STRAY_FLIPS:
+            return np.asarray(guess * (minor < most))
+    return np.zeros(len(sign))
+
+
+def _sole_best(groups: Ints, rank: Array) -> Bools:
+    codes, distinct = pd.factorize(groups)
+    best = np.zeros(len(distinct), rank.dtype)
+    np.maximum.at(best, codes, rank)
+    top = rank == best[codes]
+    return np.asarray(top & (np.bincount(codes[top], minlength=len(best))[codes] == 1))
+
+
+def match(
+    source: pd.DataFrame,
+    target: pd.DataFrame,
+    frequencies: Frequencies | None = None,
+    *,
+    said_to_differ: bool = False,
+) -> Match:
+    """Pair the rows of two variant tables, one to one. Orientation comes from the allele letters.
+
+    A pair needs the same ID or position, and the same alleles on either strand. An ID outranks a
+    position, and a tie is dropped. A/T and C/G variants follow the strand of the other variants.
+    If those are mixed, `frequencies` may settle them. Positions are ignored if the builds differ.
+    """
+    s, t, rank, moved = _candidates(source, target)
+    alleles = _alleles(source, target, s, t)
+    direct, flipped, symmetric = alleles.direct, alleles.flipped, alleles.symmetric
+    # A lone allele that fits only the other strand may be a third allele. It is evidence, no match.
+    sign = np.where((direct != 0) | alleles.lone, direct, flipped)
+
+    placed, named = rank & _BY_POSITION > 0, rank >= _BY_ID
+    # An ID that only restates the position can agree by chance as well as the position can.
+    named[named & placed] = ~source["id"].iloc[s[named & placed]].str.match(POSITIONAL_ID)
+    size = min(len(source), len(target))
+    other_build = _builds_differ(s, named, moved, placed, sign != 0, size, said_to_differ)
+    trusted = named | (not other_build)
+    # An insertion and a deletion at one position have the same two alleles, and only rsIDs differ.
+    doubtful = np.flatnonzero((rank < _BY_ID) & alleles.indel)
+    own, theirs = (
+        table["id"].iloc[rows[doubtful]].str.fullmatch(r"rs\d+").to_numpy(bool)
+        for table, rows in ((source, s), (target, t))
+    )
+    sign[doubtful[own & theirs]] = 0
+    sign *= trusted
+
+    telling = ((direct != 0) | (flipped != 0)) & ~symmetric & alleles.whole & trusted
+    telling &= ~alleles.indel
+    telling[telling] = _sole_best(s[telling], rank[telling] * 0)
     flips = int(np.count_nonzero(telling & (direct == 0)))
     share = flips / max(int(telling.sum()), 1)
-    outcome = np.full(len(source), _ABSENT)
-    outcome[s] = _ALLELES
+    outcome = np.full(len(source), _ABSENT, np.int8)
+    outcome[s[trusted]] = _ALLELES
     outcome[s[sign != 0]] = _STRAND
+    symmetric = symmetric & (sign != 0)
     if share >= 1 - _STRAY_FLIPS:
         sign[symmetric] = flipped[symmetric]
+    elif share > _STRAY_FLIPS and symmetric.any() and frequencies:
+        sign[symmetric] = _by_frequency(*frequencies(s, t), sign, telling & (sign != 0))[symmetric]
     elif share > _STRAY_FLIPS:
         sign[symmetric] = 0
 
     keep = np.flatnonzero(sign)
     outcome[s[keep]] = _REPEATED
     rank += direct != 0
-    keep = keep[_sole_best(s[keep], rank[keep], len(source))]
-    keep = keep[_sole_best(t[keep], rank[keep], len(target))]
+    keep = keep[_sole_best(s[keep], rank[keep])]
+    keep = keep[_sole_best(t[keep], rank[keep])]
     keep = keep[np.argsort(t[keep])]
     outcome[s[keep]] = _MATCHED
-    return Match(s[keep], t[keep], sign[keep] < 0, outcome, flips, other_build)
+    in_place = int(placed[keep].sum())
+    return Match(s[keep], t[keep], sign[keep] < 0, outcome, flips, other_build, in_place)
 
 
 def identifiable(table: pd.DataFrame) -> Bools:

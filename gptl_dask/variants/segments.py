@@ -13,7 +13,8 @@ from gptl_dask.variants.table import chromosome_codes, chromosome_starts
 LARGEST_BLOCK = 1000
 """The cap on blocks that the program draws itself."""
 
-_RUN = 4096
+RUN = 4096
+"""The variants in a task, roughly."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,26 @@ class Segments:
     def span(self, index: int) -> slice:
         return slice(int(self.start[index]), int(self.stop[index]))
 
+    def cores(self, run: range) -> slice:
+        return slice(int(self.cuts[run.start]), int(self.cuts[run.stop]))
+
+    @property
+    def overlap(self) -> bool:
+        return bool(self.sizes.sum() > self.cuts[-1])
+
+    def among(self, rows: Ints) -> "Segments":
+        """The same segments, where only these variants remain."""
+        start, stop, cuts = (np.searchsorted(rows, x) for x in (self.start, self.stop, self.cuts))
+        left = np.diff(cuts) > 0
+        return Segments(start[left], stop[left], np.append(cuts[:-1][left], len(rows)))
+
     def first_partner(self, start: int, stop: int) -> Ints:
         """For each variant in a range, the first variant with which it shares a segment."""
         return self.start[np.searchsorted(self.stop, np.arange(start, stop), "right")]
 
     def runs(self) -> list[range]:
         """Consecutive segments, grouped into tasks. Sums over runs are the same on any machine."""
-        firsts = np.flatnonzero(np.diff(self.cuts[:-1] // _RUN, prepend=-1))
+        firsts = np.flatnonzero(np.diff(self.cuts[:-1] // RUN, prepend=-1))
         return [range(a, b) for a, b in pairwise([*firsts.tolist(), len(self)])]
 
 

@@ -5,15 +5,62 @@ The effect allele is the one that is counted.
 """
 
 import re
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from gptl_dask.errors import GptlError
 from gptl_dask.types import Array, Bools, Ints
 
+COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
 COLUMNS = ["id", "chromosome", "position", "effect_allele", "other_allele"]
 
 _SEX_AND_MITO = {"23": "X", "24": "Y", "25": "XY", "26": "MT", "M": "MT"}
+_BUILDS = {
+    "NCBI36": r"(ncbi|b)?36|hg18",
+    "GRCh37": r"(grch|b)?37(\.p\d+)?|hg19|hs37d5",
+    "GRCh38": r"(grch|b|hg)?38(\.p\d+)?",
+}
+POSITIONAL_ID = (
+    r"^(?:chr)?(?P<chromosome>\d{1,2}|[XYZW]|XY|MT?)[:_](?P<position>\d{1,12})(?:$|[:_])"
+)
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """A variant table, and the genome build that its positions are said to be on."""
+
+    variants: pd.DataFrame
+    build: str | None = None
+
+
+def human_build(name: str | None) -> str | None:
+    """One spelling for `hg19` and `GRCh37`, and None for any name that is not a human build."""
+    found = (k for k, pattern in _BUILDS.items() if re.fullmatch(pattern, (name or "").lower()))
+    return next(found, None)
+
+
+def stated_build(given: str | None, stored: str | None) -> str | None:
+    """--build, which must not contradict the target's own record."""
+    if given and stored and (human_build(given) or given) != (human_build(stored) or stored):
+        raise GptlError(f"--build is {given}, but the target is recorded as {stored}.")
+    return given or stored
+
+
+def with_positions(table: pd.DataFrame) -> pd.DataFrame:
+    """Where there is no position, take one from an ID such as `chr1:12345:A:G`."""
+    rows = np.flatnonzero(table["position"].to_numpy() == 0)
+    found = pc.extract_regex(pa.array(table["id"].iloc[rows]), POSITIONAL_ID)
+    if not len(rows := rows[np.asarray(found.is_valid())]):
+        return table
+    table, found = table.copy(), found.drop_null()
+    chromosome, position = (pc.struct_field(found, k) for k in range(2))
+    table.iloc[rows, COLUMNS.index("chromosome")] = pd.array(chromosome, dtype="str")
+    table.iloc[rows, COLUMNS.index("position")] = np.asarray(position.cast(pa.int64()))
+    return table
 
 
 def chromosome_name(text: str) -> str:
@@ -46,6 +93,18 @@ def chromosome_codes(*columns: "pd.Series[str]") -> list[Ints]:
 def _natural(name: str) -> tuple[bool, str]:
     numbered = {"X": "23", "Y": "24", "XY": "25", "MT": "26"}.get(name, name)
     return not numbered.isdigit(), re.sub(r"\d+", lambda m: m[0].zfill(12), numbered) + name
+
+
+def loci(*tables: pd.DataFrame) -> list[Ints]:
+    """A number for each chromosome and position, and −1 where either is unknown."""
+    codes = chromosome_codes(*(table["chromosome"] for table in tables))
+    for code, table in zip(codes, tables, strict=True):
+        position = table["position"].to_numpy()
+        unknown = (code < 0) | (position <= 0)
+        code <<= 40
+        code |= position
+        code[unknown] = -1
+    return codes
 
 
 def allele_codes(*columns: "pd.Series[str]") -> tuple[list[Ints], Array]:

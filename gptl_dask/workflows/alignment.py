@@ -1,8 +1,8 @@
-"""Tables of weights, aligned to a set of variants."""
+"""Matching one input to another: the choice of build, the record of losses, and the refusal."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,32 +11,119 @@ import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError, examples
+from gptl_dask.formats.chain import read_chain
+from gptl_dask.formats.lines import bare_name
 from gptl_dask.formats.output import safe_names
-from gptl_dask.formats.samples import TableSource
+from gptl_dask.formats.samples import TableSource, split_options
 from gptl_dask.formats.weights import Weights
-from gptl_dask.types import Bools, Floats
-from gptl_dask.variants.matching import Match, match
+from gptl_dask.types import Array, Bools, Floats, Ints, StrPath
+from gptl_dask.variants.liftover import Chain
+from gptl_dask.variants.matching import REASONS, Frequencies, Match, match
+from gptl_dask.variants.table import Mapped, chromosome_codes, human_build
 
 log = logging.getLogger(__name__)
 
 WeightSources: TypeAlias = TableSource | Sequence[TableSource]
 MIN_OVERLAP = 0.5
+MATCHING_COLUMNS = ["input", "chromosome", "outcome", "variants", "weight"]
+
+
+def names_for(
+    sources: Sequence[object], taken: Sequence[str] = (), unnamed: str = "weights"
+) -> list[str]:
+    """Each file's stem, with its folder in front where stems are the same."""
+    paths = [
+        Path(split_options(source)[0] if isinstance(source, str | PathLike) else unnamed)
+        for source in sources
+    ]
+    stems = [Path(bare_name(path).replace("{chrom}", "")).stem for path in paths]
+    names = [
+        f"{path.parent.name}_{stem}" if stems.count(stem) > 1 else stem
+        for path, stem in zip(paths, stems, strict=True)
+    ]
+    return safe_names(names, taken)
 
 
 def named(
     sources: WeightSources | Mapping[str, TableSource], taken: Sequence[str] = ()
 ) -> dict[str, TableSource]:
-    """Each table under its file's stem, with its folder in front where stems are the same."""
     if isinstance(sources, Mapping):
         return dict(zip(safe_names(sources, taken), sources.values(), strict=True))
     tables = [sources] if isinstance(sources, str | PathLike | pd.DataFrame) else list(sources)
-    paths = [Path("weights" if isinstance(table, pd.DataFrame) else table) for table in tables]
-    stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
-    names = [
-        f"{path.parent.name}_{stem}" if stems.count(stem) > 1 else stem
-        for path, stem in zip(paths, stems, strict=True)
-    ]
-    return dict(zip(safe_names(names, taken), tables, strict=True))
+    return dict(zip(names_for(tables, taken), tables, strict=True))
+
+
+@dataclass(frozen=True)
+class Losses:
+    """What became of an input's variants."""
+
+    table: pd.DataFrame  # By chromosome and outcome: the count, and the share of the weight.
+    facts: dict[str, Any]
+
+    @property
+    def totals(self) -> pd.DataFrame:
+        return self.table.groupby("outcome", sort=False)[["variants", "weight"]].sum()
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return {str(k): v for k, v in self.totals.to_dict("index").items()} | self.facts
+
+    def __str__(self) -> str:
+        lost = self.totals.drop("matched", errors="ignore").itertuples()
+        parts = [f"{reason}: {count:,} with {share:.1%}" for reason, count, share in lost]
+        kept = self.table["weight"].where(self.table["outcome"] == "matched", 0)
+        shares = kept.groupby(self.table["chromosome"], sort=False).sum()
+        if 0 < len(bare := shares.index[shares == 0]) < len(shares):
+            parts.append(f"nothing is left of chromosome {examples(bare, 5)}")
+        return "; ".join(parts)
+
+
+def matching_table(losses: Mapping[str, Losses]) -> pd.DataFrame:
+    tables = [each.table.assign(input=name) for name, each in losses.items()]
+    whole = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+    return whole.reindex(columns=MATCHING_COLUMNS)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """An outcome for each row of an input. Steps after matching may drop more rows."""
+
+    variants: pd.DataFrame
+    weight: Floats
+    outcome: Array
+    facts: dict[str, Any]
+    reasons: list[str] = field(default_factory=lambda: list(REASONS))
+
+    def drop(self, rows: Ints | Bools, reason: str) -> None:
+        self.outcome[rows] = len(self.reasons)
+        self.reasons.append(reason)
+
+    def losses(self) -> Losses:
+        codes, names = pd.factorize(self.variants["chromosome"])
+        shape = (len(names), len(self.reasons))
+        codes *= shape[1]
+        codes += self.outcome
+        counts, sums = (
+            np.bincount(codes, weights, shape[0] * shape[1]).reshape(shape)
+            for weights in (None, np.abs(self.weight))
+        )
+        shares = sums / sums.sum() if sums.any() else counts / counts.sum()
+        order = np.argsort(chromosome_codes(pd.Series(names))[0], kind="stable")
+        at, reason = np.nonzero(counts[order])
+        at = order[at]
+        columns = {
+            "chromosome": names.where(names != "", "unknown")[at],
+            "outcome": np.array(self.reasons)[reason],
+            "variants": counts[at, reason],
+            "weight": shares[at, reason],
+        }
+        return Losses(pd.DataFrame(columns), self.facts)
+
+
+def _labels(variants: pd.DataFrame) -> str:
+    rows = variants[["id", "chromosome", "position"]].itertuples(index=False)
+    labels = (f"{name} at {chromosome}:{at}" if at else name for name, chromosome, at in rows)
+    return examples((label.strip() for label in labels), 2)
 
 
 @dataclass(frozen=True)
@@ -46,72 +133,128 @@ class Aligned:
     weight: Floats
     mean: Floats  # NaN where the table gives no frequency.
     constant: float  # Add it to a score from `weight` to get the table's own score.
-    report: dict[str, Any]
+    losses: Losses
 
 
-def _labels(variants: pd.DataFrame) -> list[str]:
-    rows = variants[["id", "chromosome", "position"]].itertuples(index=False)
-    return [
-        (f"{name} at {chromosome}:{at}" if at else name).strip() for name, chromosome, at in rows
-    ]
+@dataclass(frozen=True)
+class Matcher:
+    """--min-overlap and --chain, checked."""
 
+    min_overlap: float
+    chain: Chain | None
 
-def checked_match(
-    name: str, source: pd.DataFrame, weight: Floats, target: pd.DataFrame, min_overlap: float
-) -> tuple[Match, dict[str, Any]]:
-    """Match, say what was lost, and refuse if that is too much."""
-    if not 0 <= min_overlap <= 1:
-        raise GptlError("--min-overlap must be from 0 to 1.")
-    found = match(source, target)
-    losses = found.losses(weight)
-    lost = "; ".join(
-        f"{reason}: {loss['variants']:,}" for reason, loss in losses.items() if reason != "matched"
-    )
-    if len(found.source) == 0:
-        shown = [examples(_labels(table[:3]), 2) for table in (source, target)]
-        raise GptlError(
-            f"{name} has no variant in common with the target ({lost}). It has {shown[0]}, and "
-            f"the target has {shown[1]}. Check the IDs, the alleles and the genome build, or "
-            "add the columns chr_name and chr_position."
+    @classmethod
+    def of(cls, min_overlap: float, chain: StrPath | None) -> "Matcher":
+        if not 0 <= min_overlap <= 1:
+            raise GptlError("--min-overlap must be from 0 to 1.")
+        return cls(min_overlap, None if chain is None else read_chain(chain))
+
+    def _best(
+        self, maps: Sequence[Mapped], target: Mapped, frequencies: Frequencies | None
+    ) -> tuple[Match, Mapped, bool]:
+        """The one set of positions, as given or lifted either way, that most often agrees."""
+        tried: list[tuple[Match, Mapped, bool]] = []
+        for chain in [None, self.chain, self.chain.reversed()] if self.chain else [None]:
+            for each in maps:
+                builds = {human_build(each.build), human_build(target.build)}
+                differ = len(builds - {None}) == 2 and not chain
+                variants = chain.lift(each.variants) if chain else each.variants
+                found = match(variants, target.variants, frequencies, said_to_differ=differ)
+                tried.append((found, each, bool(chain)))
+                if found.in_place == len(variants):
+                    return tried[-1]
+        return max(tried, key=lambda one: (one[0].in_place, len(one[0].source)))
+
+    def match(
+        self,
+        names: tuple[str, str],
+        maps: Sequence[Mapped],
+        target: Mapped,
+        weight: Floats,
+        frequencies: Frequencies | None = None,
+        *,
+        by_count: bool = False,
+    ) -> tuple[Match, Ledger]:
+        """Refuse if too little of the weight matches or, `by_count`, of the shorter table."""
+        found, used, lifted = self._best(maps, target, frequencies)
+        source, count = used.variants, len(found.source)
+        facts = {"strand_flips": found.strand_flips, "other_build": found.other_build}
+        ledger = Ledger(source, weight, found.outcome, facts | {"lifted": lifted})
+        total = 0 if by_count else np.abs(weight).sum()
+        shorter = min(len(source), len(target.variants)) if by_count else len(source)
+        share = np.abs(weight[found.source]).sum() / total if total else count / shorter
+        builds = f" ({used.build} and {target.build})" if used.build and target.build else ""
+        if not count or share < self.min_overlap - 1e-12:
+            summary = f"{names[0]} has no variant in common with {names[1]}"
+            if count:
+                whole = (
+                    f"{share:.1%} of the shorter list"
+                    if by_count
+                    else f"with {share:.1%} of the weight"
+                )
+                summary = f"{names[0]}: {count:,} of {len(source):,} variants match, {whole}"
+            remedy = (
+                "Check the IDs, the alleles and any filters, or give chromosomes and positions."
+            )
+            placed = source["position"].any() and target.variants["position"].any()
+            if found.other_build:
+                remedy = f"The two are on different genome builds{builds}. Give rsIDs, or --chain."
+            elif placed and 20 * found.in_place < shorter:
+                remedy = "Hardly any positions agree. For another genome build, give --chain."
+            raise GptlError(
+                f"{summary} ({ledger.losses()}). It has {_labels(source[:3])}, and {names[1]} has "
+                f"{_labels(target.variants[:3])}. {remedy}"
+                + " To go on with these, lower --min-overlap."
+                * bool(count)
+            )
+        if lifted:
+            log.info("%s: its positions are lifted to those of %s", *names)
+        if found.strand_flips:
+            log.info("%s: %s variants are on the other strand", names[0], f"{found.strand_flips:,}")
+        if found.other_build:
+            log.warning(
+                "%s and %s are on different genome builds%s, so only IDs were matched",
+                *names,
+                builds,
+            )
+        return found, ledger
+
+    def align(
+        self,
+        weights: Weights,
+        target: Mapped,
+        wanted: Bools,
+        frequency: Callable[[Ints], Floats] | None = None,
+    ) -> Aligned:
+        """A variant of the target that is not `wanted` gets no weight, and adds no constant."""
+        frequencies = None
+        if frequency and not np.isnan(weights.frequency).all():
+            frequencies = lambda own, theirs: (weights.frequency[own], frequency(theirs))  # noqa: E731
+        found, ledger = self.match(
+            (weights.name, "the target"), weights.maps, target, weights.weight, frequencies
         )
-    share = losses["matched"]["weight"]
-    counts = f"{len(found.source):,} of {len(source):,}"
-    summary = f"{name}: {counts} variants match, with {share:.1%} of the weight"
-    if share < min_overlap:
-        raise GptlError(
-            f"{summary} ({lost}). Check the IDs, the genome build and any filters, or lower "
-            "--min-overlap to go on with these."
+        ledger.drop(found.source[~wanted[found.target]], "matched but left out")
+        source, rows, swapped = (
+            x[wanted[found.target]] for x in (found.source, found.target, found.swapped)
         )
+        own, count = weights.weight[source], 2 * weights.frequency[source]
+        weight, mean = np.zeros(len(wanted)), np.full(len(wanted), np.nan)
+        weight[rows] = np.where(swapped, -own, own)
+        mean[rows] = np.where(swapped, 2 - count, count)
+        absent = np.delete(2 * weights.frequency * weights.weight, found.source)
+        losses = ledger.losses()
+        announce(
+            weights.name,
+            losses,
+            logging.WARNING if len(found.source) < len(ledger.weight) else logging.INFO,
+        )
+        return Aligned(weight, mean, float(2 * own[swapped].sum() + np.nansum(absent)), losses)
+
+
+def announce(name: str, losses: Losses, level: int = logging.INFO, of: str = "the weight") -> None:
+    kept = losses.record.get("matched", {"variants": 0, "weight": 0})
+    counts = f"{kept['variants']:,} of {losses.table['variants'].sum():,}"
+    lost = f" ({losses})" if str(losses) else ""
     log.log(
-        logging.WARNING if lost else logging.INFO, "%s", f"{summary} ({lost})" if lost else summary
+        level, "%s", f"{name}: {counts} variants are used, with {kept['weight']:.1%} of {of}{lost}"
     )
-    if found.strand_flips:
-        log.info("%s: %s variants are on the other strand", name, f"{found.strand_flips:,}")
-    if found.other_build:
-        log.warning(
-            "%s: its positions are from another genome build, so only IDs were matched", name
-        )
-    return found, losses | {"strand_flips": found.strand_flips, "other_build": found.other_build}
-
-
-def align(weights: Weights, target: pd.DataFrame, min_overlap: float, wanted: Bools) -> Aligned:
-    """A variant of the target that is not `wanted` gets no weight, and adds no constant."""
-    found, report = checked_match(
-        weights.name, weights.variants, weights.weight, target, min_overlap
-    )
-    source, rows, swapped = (
-        x[wanted[found.target]] for x in (found.source, found.target, found.swapped)
-    )
-    own, count = weights.weight[source], 2 * weights.frequency[source]
-    weight, mean = np.zeros(len(target)), np.full(len(target), np.nan)
-    weight[rows] = np.where(swapped, -own, own)
-    mean[rows] = np.where(swapped, 2 - count, count)
-    absent = np.delete(2 * weights.frequency * weights.weight, found.source)
-    if left_out := len(found.source) - len(source):
-        share = 1 - np.abs(own).sum() / max(np.abs(weights.weight[found.source]).sum(), 1e-300)
-        share *= report["matched"]["weight"]
-        report["matched but left out"] = {"variants": left_out, "weight": float(share)}
-        log.info(
-            "%s: %s of those are left out, with %.1f%%", weights.name, f"{left_out:,}", 100 * share
-        )
-    return Aligned(weight, mean, float(2 * own[swapped].sum() + np.nansum(absent)), report)

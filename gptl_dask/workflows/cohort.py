@@ -20,7 +20,7 @@ from gptl_dask.passes.panel import Panel
 from gptl_dask.stores.genotypes import GenotypeSource, open_genotypes
 from gptl_dask.types import Bools, Floats, Ints, StrPath
 from gptl_dask.variants.matching import identifiable
-from gptl_dask.variants.table import canonical
+from gptl_dask.variants.table import Mapped, canonical
 
 log = logging.getLogger(__name__)
 
@@ -152,6 +152,10 @@ class Markers:
     panel: Panel
     wanted: Bools
 
+    @property
+    def mapped(self) -> Mapped:
+        return Mapped(self.variants, self.genotypes.build)
+
 
 def extracted(variants: pd.DataFrame, extract: VariantSet | None) -> Bools:
     if extract is None:
@@ -202,11 +206,15 @@ class Filters:
         if not (0 <= self.maf <= 0.5 and 0 <= self.max_missing <= 1):
             raise GptlError("--maf must be from 0 to 0.5, and --max-missing from 0 to 1.")
 
+    def passing(self, mean: Floats, missing: Floats) -> tuple[Bools, Bools]:
+        """The variants that are called often enough, and those that are common enough."""
+        minor = np.nan_to_num(1 - np.abs(mean - 1)) / 2
+        return missing <= self.max_missing + 1e-12, minor >= self.maf - 1e-12
+
     def apply(self, found: Moments) -> tuple[Bools, dict[str, int]]:
         """The variants that pass in the last split, and how many each filter took."""
-        minor = np.nan_to_num(1 - np.abs(found.mean[-1] - 1)) / 2
-        called = found.missing[-1] <= self.max_missing + 1e-12
-        passing = called & (minor >= self.maf - 1e-12)
+        called, common = self.passing(found.mean[-1], found.missing[-1])
+        passing = called & common
         lost = {"max_missing": int((~called).sum()), "maf": int((called & ~passing).sum())}
         if not found.diagonal[-1, passing].any():
             raise GptlError(

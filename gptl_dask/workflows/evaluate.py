@@ -9,6 +9,7 @@ from gptl_dask.errors import GptlError
 from gptl_dask.formats.output import new_table, write_table
 from gptl_dask.formats.samples import SampleSet, TableSource, read_samples
 from gptl_dask.tuning import metrics
+from gptl_dask.tuning.judge import Judge
 from gptl_dask.tuning.splits import FEWEST_SAMPLES
 from gptl_dask.types import StrPath
 from gptl_dask.workflows.cohort import Adjust, Names, read_people
@@ -72,9 +73,12 @@ def evaluate(
                 y = adjustment.trait(
                     people.traits[name][samples], f"{name} in {label}" if number else name
                 )
-                measured = (y, adjustment.scores(values[samples]), adjustment.dof)
+                own, dof = adjustment.scores(values[samples]), adjustment.dof
                 piece = piece.drop(columns="n").join(
-                    [metrics.accuracy(*measured), metrics.intervals(*measured)]
+                    [
+                        metrics.accuracy(Judge.of(y), own, len(y), dof),
+                        metrics.intervals(y, own, dof),
+                    ]
                 )
             pieces.append(piece)
     result = pd.concat(pieces, ignore_index=True)[COLUMNS]

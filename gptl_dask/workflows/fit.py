@@ -1,7 +1,7 @@
 """The main job."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -15,16 +15,17 @@ import pandas as pd
 from gptl_dask.errors import GptlError, examples
 from gptl_dask.execution.executor import Executor, executing
 from gptl_dask.formats import relatives
+from gptl_dask.formats.gwas import SampleSize, read_gwas
 from gptl_dask.formats.output import staging
 from gptl_dask.formats.samples import SampleSet, TableSource, read_set
-from gptl_dask.formats.weights import read_weights
 from gptl_dask.methods.options import Values
 from gptl_dask.stores.base import StoreSource, location
 from gptl_dask.stores.genotypes import GenotypeSource
 from gptl_dask.tuning.splits import Splits, divide
 from gptl_dask.types import Bools, StrPath
+from gptl_dask.variants.table import Mapped
 from gptl_dask.workflows import results
-from gptl_dask.workflows.alignment import MIN_OVERLAP, WeightSources, align, named
+from gptl_dask.workflows.alignment import MIN_OVERLAP, Matcher, WeightSources, names_for
 from gptl_dask.workflows.cohort import (
     Adjust,
     Filters,
@@ -36,10 +37,19 @@ from gptl_dask.workflows.cohort import (
     read_people,
 )
 from gptl_dask.workflows.genotype_target import GenotypeTarget
+from gptl_dask.workflows.gwas_target import SHRINKAGE, GwasFitting
 from gptl_dask.workflows.layout import Layout
+from gptl_dask.workflows.panels import PanelSource, has_samples, open_panel
 from gptl_dask.workflows.plan import Plan
 from gptl_dask.workflows.results import Fit
 from gptl_dask.workflows.selection import select
+from gptl_dask.workflows.sources import (
+    GwasSources,
+    Source,
+    StoreSources,
+    describe_only_gwas,
+    sources_by_trait,
+)
 from gptl_dask.workflows.statistics_target import StatisticsTarget
 from gptl_dask.workflows.training import Priors, Target
 
@@ -55,30 +65,6 @@ class TraitsFailed(GptlError):
         self.fits = fits
 
 
-def _priors_by_trait(
-    prior: WeightSources | Mapping[str, WeightSources], traits: Sequence[str]
-) -> dict[str, dict[str, TableSource]]:
-    """Sort the priors by trait. A file may be given as `TRAIT=FILE`."""
-    owned: dict[str, list[TableSource]] = {trait: [] for trait in traits}
-    by_name = {trait.lower(): trait for trait in traits} | {trait: trait for trait in traits}
-    for key, sources in prior.items() if isinstance(prior, Mapping) else [("", prior)]:
-        for source in named(sources).values():
-            owner = key
-            if not key and isinstance(source, str) and "=" in source and not Path(source).exists():
-                owner, _, source = source.partition("=")
-            if not owner and len(traits) > 1:
-                raise GptlError(
-                    "With several traits, each prior names its own: --prior TRAIT=FILE."
-                )
-            trait = by_name.get(owner or traits[0], by_name.get(owner.lower()))
-            if trait is None:
-                raise GptlError(
-                    f"--prior names the trait {owner!r}, but the traits are {examples(traits, 8)}."
-                )
-            owned[trait].append(source)
-    return {trait: named(sources) for trait, sources in owned.items()}
-
-
 def _held_out(
     name: str, keep: SampleSet | None, fraction: float | None, ids: pd.DataFrame
 ) -> Bools | float | None:
@@ -89,12 +75,20 @@ def _held_out(
     return fraction if keep is None else read_set(keep, ids, f"--{name}-keep")
 
 
-def _recorded(value: Any) -> Any:
+def _recorded(name: str, value: Any) -> Any:
     """An option as JSON. Objects are named and not copied, so no sample ID reaches run.json."""
-    if isinstance(value, Mapping):
-        return {str(key): _recorded(each) for key, each in value.items()}
+    if name.endswith(("keep", "remove")) and not isinstance(value, str | PathLike | None):
+        return "<list of IDs>"
+    if isinstance(value, Mapping) and not hasattr(value, "encoding"):
+        return {str(key): _recorded(name, each) for key, each in value.items()}
     if isinstance(value, list | tuple | range | np.ndarray):
-        return [_recorded(each) for each in value]
+        if name in {"ld", "source"} and len(value) == 2 and not isinstance(value[0], list | tuple):
+            # A panel's pair ends in its samples, and a source's in its panel.
+            return [
+                _recorded(name, value[0]),
+                _recorded("keep" if name == "ld" else "ld", value[1]),
+            ]
+        return [_recorded(name, each) for each in value]
     if isinstance(value, PathLike | np.generic):
         return str(value) if isinstance(value, PathLike) else value.item()
     return value if isinstance(value, str | float | int | None) else f"<{type(value).__name__}>"
@@ -105,8 +99,16 @@ def fit(
     pheno: TableSource | None = None,
     *,
     prior: WeightSources | Mapping[str, WeightSources] = (),
+    source: "GwasSources | Mapping[str, GwasSources]" = (),
+    source_stats: "StoreSources | Mapping[str, StoreSources]" = (),
     out: StrPath | None = None,
     stats: "StoreSource | None" = None,
+    gwas: TableSource | None = None,
+    ld: "PanelSource | None" = None,
+    columns: Mapping[str, str] | None = None,
+    n: SampleSize | str | None = None,
+    ld_shrinkage: float = SHRINKAGE,
+    gwas_qc: bool = True,
     trait: Names = (),
     covar: TableSource | None = None,
     covar_name: Names = (),
@@ -131,6 +133,7 @@ def fit(
     test_keep: SampleSet | None = None,
     test_fraction: float | None = None,
     build: str | None = None,
+    chain: StrPath | None = None,
     seed: int = 1,
     threads: int | None = None,
     cluster: Any = None,
@@ -141,21 +144,14 @@ def fit(
     The arguments are the options of `gptl fit`; `settings` is `--set`. Tables may be DataFrames,
     and sets of samples lists of IIDs. Files are written only if `out` is given.
     """
-    options = {
-        name: "<list of IDs>"
-        if name.endswith(("keep", "remove")) and not isinstance(value, str | PathLike | None)
-        else _recorded(value)
-        for name, value in locals().items()
-    }
-    if (genotypes is None) != (pheno is None) or (genotypes is None and stats is None):
-        raise GptlError("Give the target as --genotypes with --pheno, or as --stats.")
-    if folds is not None and (
-        folds < 2 or stats is not None or tune_keep is not None or tune_fraction
-    ):
-        raise GptlError("--folds takes 2 or more, and goes with neither a tuning set nor --stats.")
-    if seed < 0:
-        raise GptlError("--seed must not be negative.")
-    filters, layout = Filters(maf, max_missing), Layout.of(blocks, windows)
+    options = {name: _recorded(name, value) for name, value in locals().items()}
+    _check_options(options)
+    filters, layout, matcher = (
+        Filters(maf, max_missing),
+        Layout.of(blocks, windows),
+        Matcher.of(min_overlap, chain),
+    )
+    fitting = GwasFitting(matcher, filters, ld_shrinkage, gwas_qc, seed)
 
     with ExitStack() as stack:
         if out is not None:
@@ -163,7 +159,7 @@ def fit(
         executor = stack.enter_context(executing(threads, cluster, work or out))
         markers = people = split = None
         if genotypes is not None:
-            markers = read_markers(genotypes, extract)
+            markers = read_markers(genotypes, extract if gwas is None else None)
             ids = markers.genotypes.samples
             people = read_people(
                 ids, pheno, trait, covar, covar_name, categorical, adjust, keep, remove
@@ -181,36 +177,63 @@ def fit(
                 tune=_held_out("tune", tune_keep, tune_fraction, ids),
                 refit=refit,
                 seed=seed,
-                trains=stats is None,
+                trains=stats is None and gwas is None,
             )
 
         target: Target
-        if stats is None:
-            assert markers and people
-            target = GenotypeTarget.of(markers, people, filters, layout, folds)
-        else:
-            _check_statistics_options(options)
-            target = StatisticsTarget.of(
-                location(stats), listed(trait), markers, people, min_overlap, seed
+        if stats is not None:
+            target = StatisticsTarget.stored(
+                location(stats),
+                listed(trait),
+                markers,
+                people,
+                matcher,
+                build=build,
+                folds=folds,
+                seed=seed,
             )
-        if build and target.build and build != target.build:
-            raise GptlError(f"--build is {build}, but the target was stored as {target.build}.")
+            traits = target.traits
+        elif gwas is not None:
+            traits = (
+                list(people.traits)
+                if people
+                else listed(trait) or names_for([gwas], unnamed="trait")
+            )
+            if traits[1:]:
+                raise GptlError("--gwas holds one trait, so give one --trait.")
+        else:
+            assert markers and people
+            target = GenotypeTarget.of(markers, people, filters, layout, folds, build)
+            traits = target.traits
 
-        traits = target.traits
-        priors = _priors_by_trait(prior, traits)
+        priors = sources_by_trait(traits, prior, source, source_stats)
+        if gwas is None and (columns or n is not None):
+            describe_only_gwas(priors, columns, n)
         if traits[1:] and any(priors.values()) and (bare := [t for t in traits if not priors[t]]):
             log.warning("No prior is given for %s", examples(bare))
         plans = {
             t: Plan.of(listed(method), settings or {}, len(priors[t]), ensemble) for t in traits
         }
-        files = [source for sources in priors.values() for source in sources.values()]
+        files = [each.table for sources in priors.values() for each in sources.values()]
         folders = {} if out is None else results.folders_for(Path(out), traits, files)
+        if gwas is not None:
+            assert ld is not None
+            tunes = bool(split and people and split(usable=people.usable(traits)).held_out)
+            panel = open_panel(ld, layout, build)
+            if not (has_samples(panel) or source or layout.automatic):
+                raise GptlError(
+                    f"{panel.name} has its own blocks, so --blocks and --windows have nothing to act on."
+                )
+            target = fitting.target(
+                executor, read_gwas(gwas, columns, n), panel, traits[0], cohort=markers,
+                extract=extract, folds=folds, halves=not tunes,
+            )  # fmt: skip
 
         fits, errors = {}, {}
         for name in traits:
             facts = {
                 "trait": name,
-                "genome_build": build or target.build,
+                "genome_build": target.mapped.build,
                 "seed": seed,
                 "options": options,
             }
@@ -224,7 +247,8 @@ def fit(
                     priors[name],
                     plans[name],
                     splits,
-                    min_overlap,
+                    fitting,
+                    layout,
                     facts,
                 )
             except GptlError as error:
@@ -242,26 +266,45 @@ def fit(
     return fits
 
 
-def _check_statistics_options(options: Mapping[str, Any]) -> None:
+def _check_options(options: Mapping[str, Any]) -> None:
     defaults = fit.__kwdefaults__ or {}
-    settled = ["extract", "maf", "max_missing", "blocks", "windows", "refit"]
-    if options["genotypes"] is None:
-        settled += [
-            "covar",
-            "keep",
-            "remove",
-            "groups",
-            "tune_keep",
-            "tune_fraction",
-            "test_keep",
-            "test_fraction",
-        ]
-    for name in settled:
-        if options[name] != defaults[name]:
-            raise GptlError(
-                f"--{name.replace('_', '-')} has nothing to act on: the training samples, variants "
-                "and blocks of --stats were settled when it was made."
-            )
+    given = {k for k, value in options.items() if value != _recorded(k, defaults.get(k))}
+    if (
+        len(given & {"genotypes", "pheno"}) == 1
+        or len(given & {"gwas", "ld"}) == 1
+        or given >= {"gwas", "stats"}
+        or not given & {"genotypes", "gwas", "stats"}
+    ):
+        raise GptlError(
+            "Give the target as --genotypes with --pheno, as --gwas with --ld, or as --stats."
+        )
+    summary = given & {"gwas", "stats"}
+    if "folds" in given and (
+        options["folds"] < 2
+        or given & {"tune_keep", "tune_fraction"}
+        or (summary and "pheno" in given)
+    ):
+        raise GptlError("--folds takes 2 or more, and does not go with a tuning set or cohort.")
+    if options["seed"] < 0:
+        raise GptlError("--seed must not be negative.")
+    settled = "the training samples, variants and blocks of --stats were settled when it was made"
+    for applies, names, reason in (
+        (summary, "refit", "the cohort does not train"),
+        ("stats" in given, "extract", settled),
+        ("stats" in given and "source" not in given, "maf max_missing blocks windows", settled),
+        (
+            "genotypes" not in given,
+            "covar keep remove groups tune_keep tune_fraction test_keep test_fraction",
+            "there is no cohort. To choose a panel's samples, write PANEL:keep=SET",
+        ),
+        (
+            not given & {"gwas", "source"},
+            "ld_shrinkage columns n",
+            "there is no --gwas or --source",
+        ),
+    ):
+        if applies and (idle := [name for name in names.split() if name in given]):
+            raise GptlError(f"--{idle[0].replace('_', '-')} has nothing to act on: {reason}.")
 
 
 def _fit_trait(
@@ -269,23 +312,31 @@ def _fit_trait(
     target: Target,
     people: People | None,
     trait: str,
-    sources: Mapping[str, TableSource],
+    sources: Mapping[str, Source],
     plan: Plan,
     splits: Splits | None,
-    min_overlap: float,
+    fitting: GwasFitting,
+    layout: Layout,
     facts: dict[str, Any],
 ) -> Fit:
-    aligned = {
-        name: align(read_weights(source), target.variants, min_overlap, target.used)
-        for name, source in sources.items()
-    }
+    aligned, losses, studies = {}, dict(target.losses), {}
+    wanted = Mapped(target.variants[target.used], target.mapped.build)
+    for name, source in sources.items():
+        prior = source.prior(executor, name, trait, wanted, fitting, layout)
+        aligned[name] = fitting.matcher.align(
+            prior.weights, target.mapped, target.used, partial(target.frequency, executor, splits)
+        )
+        losses[f"source:{name}"] = prior.losses or aligned[name].losses
+        if prior.facts:
+            studies[name] = prior.facts
     weights = np.reshape(
         [each.weight for each in aligned.values()], (len(aligned), len(target.variants))
     ).T
     priors = Priors(list(aligned), weights[target.used], plan.prior_scale)
     facts = facts | {
         "variants": target.counts,
-        "priors": {name: each.report for name, each in aligned.items()},
+        "priors": {name: each.losses.record for name, each in aligned.items()},
+        "sources": studies,
     }
     if people:
         chosen, complete = len(people.chosen), int(people.usable([trait])[people.chosen].sum())
@@ -294,5 +345,5 @@ def _fit_trait(
         executor = replace(executor, folder=folder)
         training = target.training(executor, trait, priors, splits, plan)
         return results.assemble(
-            training, select(executor, plan, training, target.panel, people, trait), facts
+            training, select(executor, plan, training, target.panel, people, trait), losses, facts
         )

@@ -14,6 +14,7 @@ from gptl_dask.passes.panel import Panel
 from gptl_dask.passes.scoring import score_panel
 from gptl_dask.tuning.splits import Splits
 from gptl_dask.types import Floats, Ints
+from gptl_dask.variants.table import Mapped, stated_build
 from gptl_dask.workflows.cohort import Filters, Markers, People, nameable
 from gptl_dask.workflows.layout import Layout, provide_ld, statistics_of
 from gptl_dask.workflows.plan import Plan
@@ -30,7 +31,13 @@ class GenotypeTarget(Target):
 
     @classmethod
     def of(
-        cls, markers: Markers, people: People, filters: Filters, layout: Layout, folds: int | None
+        cls,
+        markers: Markers,
+        people: People,
+        filters: Filters,
+        layout: Layout,
+        folds: int | None,
+        build: str | None,
     ) -> "GenotypeTarget":
         used = nameable(markers)
         counts = {
@@ -39,17 +46,26 @@ class GenotypeTarget(Target):
             "identifiable": int(used.sum()),
         }
         return cls(
-            markers.variants,
+            Mapped(markers.variants, stated_build(build, markers.genotypes.build)),
             used,
             markers.panel[used],
             list(people.traits),
-            markers.genotypes.build,
             counts,
+            {},
             people,
             filters,
             layout,
             folds,
         )
+
+    def frequency(self, executor: Executor, splits: Splits | None, rows: Ints) -> Floats:
+        assert splits
+        found, design = (
+            np.full(len(self.used), np.nan),
+            make_design(len(self.people.ids), [splits.final]),
+        )
+        found[self.used] = moments(executor, self.panel, design, "Frequencies").mean[0] / 2
+        return found[rows]
 
     def training(
         self, executor: Executor, trait: str, priors: Priors, splits: Splits | None, plan: Plan
@@ -61,10 +77,10 @@ class GenotypeTarget(Target):
         overall, fitted, lost = self.filters.run(executor, self.panel, splits.final)
         panel = self.panel[fitted]
         segments, facts = self.layout.segments(
-            executor, variants[fitted], panel, people, splits.final, implicit=True
+            executor, variants[fitted], panel, people, splits.final, use="fit"
         )
         if not splits.held_out and (
-            self.folds or plan.needs_tuning(len(priors.names), len(segments))
+            self.folds or plan.needs_tuning(len(priors.names), len(segments) == 1)
         ):
             splits = splits.with_tuning(self.folds)
 

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -56,6 +56,10 @@ class Layout:
             raise GptlError(f"--blocks {blocks}: that is not auto, dense, chromosome or a file.")
         return cls(str(blocks), read_regions(blocks), None)
 
+    @property
+    def automatic(self) -> bool:
+        return self.blocks == "auto" and not self.windows
+
     def segments(
         self,
         executor: Executor,
@@ -64,12 +68,16 @@ class Layout:
         people: People,
         samples: Ints,
         *,
-        implicit: bool,
+        use: Literal["fit", "store", "panel"],
     ) -> tuple[Segments, dict[str, Any]]:
-        """The segments, and facts about them. `implicit` says whether X may stand in for X'X."""
+        """The segments, and facts about them.
+
+        In a fit, X may stand in for X'X. A panel's distant correlations are noise that the GWAS
+        does not share, so `auto` keeps them only if the samples have structure.
+        """
         size, starts = len(variants), chromosome_starts(variants)
-        entries = size * (min(size, len(samples)) if implicit else size)
-        automatic = self.blocks == "auto" and not self.windows
+        entries = size * (min(size, len(samples)) if use == "fit" else size)
+        automatic = self.automatic
         found, facts = cut.blocks([0], size), dict[str, Any]()
         if self.windows:
             found = cut.windows(variants, *self.windows)
@@ -78,12 +86,14 @@ class Layout:
         elif self.blocks == "chromosome":
             found = cut.blocks(starts, size)
 
-        if len(found) > 1 or (automatic and entries > _CHEAP):
+        if len(found) > 1 or (automatic and (entries > _CHEAP or use == "panel")):
             spread = np.linspace(0, len(samples) - 1, min(len(samples), block_pass.SAMPLES))
             design = people.design([samples[spread.astype(np.int64)]])
             coarse = cut.blocks(np.union1d(starts, np.arange(0, size, cut.LARGEST_BLOCK)), size)
             facts |= block_pass.structure(panel, coarse if automatic else found, design)
-            risky = facts["distant_ld"] > _DISTANT_LD or len(samples) <= _FEW_SAMPLES
+            risky = facts["distant_ld"] > _DISTANT_LD or (
+                len(samples) <= _FEW_SAMPLES and use != "panel"
+            )
             if automatic and not (risky and entries <= _AFFORDABLE):
                 found, facts["ld_lost"] = block_pass.find_blocks(executor, panel, starts, design)
 
@@ -103,7 +113,9 @@ class Layout:
         facts["ignores_structure"] = (
             facts["distant_ld"] > _DISTANT_LD or facts["leading_component"] > _LEADING_COMPONENT
         )
-        if facts["ignores_structure"]:
+        if facts["ignores_structure"] and use == "panel":
+            log.warning("The panel's samples have structure. Are they all of the GWAS's ancestry?")
+        elif facts["ignores_structure"]:
             log.warning(
                 "The samples have structure that the covariates leave, and %s ignore the LD that "
                 "it causes. Add ancestry covariates, or use --blocks dense.", kind,
@@ -115,7 +127,7 @@ def stored_bytes(segments: Segments) -> int:
     return 4 * int(row_offsets(segments.first_partner(0, int(segments.cuts[-1])), 0)[-1])
 
 
-def _check_memory(executor: Executor, entries: int) -> None:
+def check_memory(executor: Executor, entries: int) -> None:
     needed = 8 * entries * executor.threads  # The matrix, and one rearranged copy.
     if executor.client is None and needed > 1 << 30:
         from distributed.system import MEMORY_LIMIT  # Slow to import.
@@ -134,7 +146,7 @@ def provide_ld(
     """Each split's X'X, and the moments. X'X is stored if it will be reused and there is room."""
     splits, sizes, n = range(len(design.member)), segments.sizes, len(design.samples)
     implicit = 2 * n * sizes.sum() < sizes @ sizes
-    _check_memory(executor, int(sizes.max()) * (n if implicit else int(sizes.max())))
+    check_memory(executor, int(sizes.max()) * (n if implicit else int(sizes.max())))
     room = shutil.disk_usage(executor.folder).free > 2 * len(splits) * stored_bytes(segments)
     if reused and room and not implicit:
         return store_ld(

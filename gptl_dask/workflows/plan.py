@@ -1,5 +1,6 @@
 """Which methods a fit runs, and with what options."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ from gptl_dask.errors import GptlError
 from gptl_dask.methods import METHODS
 from gptl_dask.methods.base import POSITIVE, Method, Options
 from gptl_dask.methods.options import Values, as_tuple, distribute
+
+log = logging.getLogger(__name__)
 
 TARGET_ONLY = "target_only"
 
@@ -43,7 +46,7 @@ class Plan:
             if m.name in names or (automatic and (priors or not m.transfers))
         ]
         if not priors and (needy := [m.name for m in methods if m.transfers]):
-            raise GptlError(f"--method {needy[0]} needs a --prior. Without one, use brr.")
+            log.warning("With no prior or source, %s starts from zero", " and ".join(needy))
         given, scale = dict(given), None
         if "prior_scale" in given:
             values = as_tuple(given.pop("prior_scale"))
@@ -70,7 +73,7 @@ class Plan:
     def takes_rounds(self) -> bool:
         return any(entry.eligible and entry.method.takes_rounds for entry in self.entries)
 
-    def needs_tuning(self, priors: int, segments: int) -> bool:
+    def needs_tuning(self, priors: int, gives_rss: bool) -> bool:
         chosen = [entry for entry in self.entries if entry.eligible]
         members = len(chosen) + priors * self.ensemble
-        return members > 1 or not chosen[0].method.is_fixed(chosen[0].options, segments)
+        return members > 1 or not chosen[0].method.is_fixed(chosen[0].options, gives_rss)

@@ -1,7 +1,7 @@
 """What a fit gives, in memory and as a folder."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -15,8 +15,10 @@ import pandas as pd
 
 from gptl_dask.errors import GptlError
 from gptl_dask.formats.output import foreign, safe_names, staging, write_table
+from gptl_dask.formats.samples import split_options
 from gptl_dask.formats.weights import weights_table, write_catalog
 from gptl_dask.stores import base
+from gptl_dask.workflows.alignment import Losses, matching_table
 from gptl_dask.workflows.selection import Selection
 from gptl_dask.workflows.training import Training
 
@@ -26,15 +28,23 @@ if TYPE_CHECKING:
 KIND = "fit"
 PROGRAM = "gptl-dask"
 # In the order in which they appear, so that a folder with weights.tsv is complete.
-FILES = ("run.json", "fit.zarr", "accuracy.tsv", "weights.pgs.txt.gz", "weights.tsv")
+FILES = (
+    "run.json",
+    "fit.zarr",
+    "accuracy.tsv",
+    "matching.tsv",
+    "weights.pgs.txt.gz",
+    "weights.tsv",
+)
 
 
 @dataclass(frozen=True)
 class Fit:
-    """One trait's result. `weights`, `accuracy`, `details` and `run` are the files' contents."""
+    """One trait's result. Its attributes are the files' contents, and `details` is `fit.zarr`."""
 
     weights: pd.DataFrame = field(repr=False)
     accuracy: pd.DataFrame
+    matching: pd.DataFrame = field(repr=False)
     run: dict[str, Any] = field(repr=False)
     _arrays: dict[str, tuple[Sequence[str], Any]] = field(repr=False)
 
@@ -51,7 +61,9 @@ def _records(table: pd.DataFrame) -> Any:
     return json.loads(table.to_json(orient="records", double_precision=15))
 
 
-def assemble(training: Training, selection: Selection, facts: dict[str, Any]) -> Fit:
+def assemble(
+    training: Training, selection: Selection, losses: Mapping[str, Losses], facts: dict[str, Any]
+) -> Fit:
     written = training.fitted | training.priors.weights.any(axis=1)
     variants, weights = training.variants[written], selection.weights[written]
     arrays = base.variant_arrays(variants) | {
@@ -79,6 +91,7 @@ def assemble(training: Training, selection: Selection, facts: dict[str, Any]) ->
         "program": PROGRAM,
         "versions": {"python": python_version()}
         | {name: version(name) for name in (PROGRAM, "numpy", "scipy", "numba", "dask", "zarr")},
+        "units": "trait",
         **facts,
         **training.facts,
         **selection.facts,
@@ -96,7 +109,7 @@ def assemble(training: Training, selection: Selection, facts: dict[str, Any]) ->
         "written": len(variants),
     }
     table = weights_table(variants, weights, training.mean[written] / 2).reset_index(drop=True)
-    return Fit(table, selection.accuracy, run, arrays)
+    return Fit(table, selection.accuracy, matching_table(losses), run, arrays)
 
 
 def _check_folder(folder: Path) -> None:
@@ -121,7 +134,10 @@ def folders_for(out: Path, traits: Sequence[str], priors: Sequence[object]) -> d
         _check_folder(folder)
     replaced = {(folder / name).resolve() for folder in folders.values() for name in ("", *FILES)}
     for prior in priors:
-        if isinstance(prior, str | PathLike) and Path(prior).resolve() in replaced:
+        if (
+            isinstance(prior, str | PathLike)
+            and Path(split_options(prior)[0]).resolve() in replaced
+        ):
             raise GptlError(f"The fit would replace its own prior, {prior}. Choose another --out.")
     return folders
 
@@ -131,9 +147,15 @@ def write(fit: Fit, folder: Path) -> None:
     with staging(folder) as stage:
         write_table(stage / "weights.tsv", fit.weights)
         write_catalog(
-            stage / "weights.pgs.txt.gz", fit.weights, safe_names([trait])[0], trait, build
+            stage / "weights.pgs.txt.gz",
+            fit.weights,
+            safe_names([trait])[0],
+            trait,
+            build,
+            fit.run["units"],
         )
         write_table(stage / "accuracy.tsv", fit.accuracy)
+        write_table(stage / "matching.tsv", fit.matching)
         with base.writing(stage / "fit.zarr", KIND) as attributes:
             base.write_arrays(stage / "fit.zarr", fit._arrays)
             attributes.update(trait=trait, genome_build=build, methods=fit.run["methods"])

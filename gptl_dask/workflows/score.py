@@ -16,7 +16,8 @@ from gptl_dask.formats.weights import read_weights
 from gptl_dask.passes.scoring import score_panel
 from gptl_dask.stores.genotypes import GenotypeSource
 from gptl_dask.types import StrPath
-from gptl_dask.workflows.alignment import MIN_OVERLAP, WeightSources, align, named
+from gptl_dask.variants.table import Mapped, stated_build
+from gptl_dask.workflows.alignment import MIN_OVERLAP, Matcher, WeightSources, matching_table, named
 from gptl_dask.workflows.cohort import VariantSet, read_markers, read_people
 
 
@@ -29,6 +30,9 @@ def score(
     remove: SampleSet | None = None,
     extract: VariantSet | None = None,
     min_overlap: float = MIN_OVERLAP,
+    build: str | None = None,
+    chain: StrPath | None = None,
+    matching: StrPath | None = None,
     threads: int | None = None,
     cluster: Any = None,
     work: StrPath | None = None,
@@ -37,17 +41,21 @@ def score(
 
     A missing call or an absent variant counts as twice the frequency stored with the weights.
     With no such frequency, a missing call counts as the samples' mean, and an absent variant as 0.
+    `matching` is a file for what became of the variants.
     """
     sources = named(weights, taken=["FID", "IID"])
     if not sources:
         raise GptlError("No weights are given.")
     with ExitStack() as stack:
         path = None if out is None else stack.enter_context(new_table(Path(out)))
+        report = None if matching is None else stack.enter_context(new_table(Path(matching)))
+        matcher = Matcher.of(min_overlap, chain)
         executor = stack.enter_context(executing(threads, cluster, work or (path and path.parent)))
         markers = read_markers(genotypes, extract)
         people = read_people(markers.genotypes.samples, keep=keep, remove=remove)
+        target = Mapped(markers.variants, stated_build(build, markers.genotypes.build))
         aligned = [
-            align(read_weights(source), markers.variants, min_overlap, markers.wanted)
+            matcher.align(read_weights(source), target, markers.wanted)
             for source in sources.values()
         ]
         samples = np.sort(people.chosen)
@@ -60,4 +68,7 @@ def score(
         table = pd.concat([people.ids.iloc[samples].reset_index(drop=True), columns], axis=1)
         if path:
             write_table(path, table)
+        if report:
+            losses = {name: each.losses for name, each in zip(sources, aligned, strict=True)}
+            write_table(report, matching_table(losses))
     return table

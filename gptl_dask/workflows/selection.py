@@ -12,10 +12,11 @@ from gptl_dask.execution.executor import Executor
 from gptl_dask.passes.panel import Panel
 from gptl_dask.passes.scoring import score_panel
 from gptl_dask.tuning import ensemble, metrics
+from gptl_dask.tuning.judge import Judge
 from gptl_dask.tuning.search import Fold, Trial, Winner, not_converged, recover, refit, search
-from gptl_dask.tuning.splits import Splits
 from gptl_dask.types import Floats
 from gptl_dask.workflows.cohort import People
+from gptl_dask.workflows.held_out import HeldOut, held_out
 from gptl_dask.workflows.plan import Entry, Plan
 from gptl_dask.workflows.training import Training, mean_of_priors
 
@@ -53,73 +54,55 @@ class _Tuned:
 
 def _untuned(executor: Executor, plan: Plan, training: Training, tested: bool) -> _Tuned:
     final, priors = training.problems[-1], len(training.priors.names)
-    segments = len(final.target.segments)
-    if plan.needs_tuning(priors, segments):
-        raise GptlError(
-            "There are settings or ensemble weights to tune, and no samples to tune them on. Add "
-            "--genotypes and --pheno of other people, or fix one method with --set and "
-            "--no-ensemble."
-        )
+    gives_rss = final.target.gives_rss
     entries = [
-        e for e in plan.entries if e.eligible or (tested and e.method.is_fixed(e.options, segments))
+        e
+        for e in plan.entries
+        if e.eligible or (tested and e.method.is_fixed(e.options, gives_rss))
     ]
     chosen = [(Trial(e.method, e.options), e.method.grid(final, e.options)[0]) for e in entries]
     coefficients = np.append(np.zeros(priors), [entry.eligible for entry in entries])
     return _Tuned(entries, refit(executor, final, chosen), coefficients, {}, None)
 
 
-def _tuned(
-    executor: Executor,
-    plan: Plan,
-    training: Training,
-    splits: Splits,
-    panel: Panel,
-    people: People,
-    trait: str,
-) -> _Tuned:
-    held_out, final = np.concatenate(splits.held_out), training.problems[-1]
-    adjustment = people.adjustment(held_out)
-    y = adjustment.trait(people.traits[trait][held_out], trait)
+def _tuned(executor: Executor, plan: Plan, training: Training, held: HeldOut) -> _Tuned:
+    judge, final = held.judge, training.problems[-1]
     scaled = [
         scores * scale
         for scores, scale in zip(training.prior_scores, training.scales, strict=False)
     ]
     folds = [
-        Fold(problem, panel[training.fitted], samples, mean_of_priors(scores))
-        for problem, samples, scores in zip(
-            training.problems, splits.held_out, scaled, strict=False
-        )
+        Fold(problem, scorer, mean_of_priors(scores))
+        for problem, scorer, scores in zip(training.problems, held.scorers, scaled, strict=False)
     ]
-    judging = splits.judging_folds()
     trials = [Trial(entry.method, entry.options) for entry in plan.entries]
-    search(executor, folds, final, trials, y, adjustment.scores)
+    search(executor, folds, final, trials, judge, held.adjust)
 
     pairs = list(zip(plan.entries, trials, strict=True))
     left = [(entry, trial) for entry, trial in pairs if trial.settings]
     for entry, trial in pairs:
         if not trial.settings and (entry.required or not any(e.eligible for e, _ in left)):
             raise not_converged(entry.method)
-    sources = adjustment.scores(np.concatenate(scaled))
+    sources = held.adjust(np.concatenate(scaled))
     count = sources.shape[1]
     members = [sources[:, [k]] for k in range(count)] + [trial.scores for _, trial in left]
     eligible = np.array([plan.ensemble] * count + [entry.eligible for entry, _ in left])
-    choice = ensemble.choose(y, members, eligible, plan.ensemble)
-    honest = ensemble.cross_fitted(y, members, eligible, plan.ensemble, judging, choice)
-    honest[:, :count] = adjustment.scores(np.concatenate(training.prior_scores))
+    choice = ensemble.choose(judge, members, eligible, plan.ensemble)
 
     picks = list(zip((trial for _, trial in left), choice.picks[count:], strict=True))
-    if splits.refits:
+    if len(training.problems) > len(folds):
         winners = refit(executor, final, [(trial, trial.settings[pick]) for trial, pick in picks])
     else:
         winners = [recover(final, trial, pick) for trial, pick in picks]
     curves = {
-        entry.name: pd.DataFrame(trial.settings).assign(r=metrics.correlations(y, scores))
+        entry.name: pd.DataFrame(trial.settings).assign(r=judge.correlations(scores))
         for (entry, trial), scores in zip(left, members[count:], strict=True)
     }
-    measured = metrics.accuracy(y, honest, adjustment.dof)
-    if splits.kind == "cv":
-        # Each pair of samples meets twice, once from either side, which can double the variance.
-        measured.loc[count:, "r2_se"] = metrics.accuracy(y, honest, adjustment.dof // 2)["r2_se"]
+    measured = None
+    if held.witnesses:
+        honest = ensemble.cross_fitted(judge, members, eligible, plan.ensemble, held.labels, choice)
+        honest[:, :count] = held.adjust(np.concatenate(training.prior_scores))
+        measured = held.accuracy(honest, count)
     return _Tuned([entry for entry, _ in left], winners, choice.weights, curves, measured)
 
 
@@ -135,7 +118,8 @@ def _within_variance(training: Training, weights: Floats, calibrated: bool) -> t
         raise GptlError(
             f"The fitted score has {share:.3g} times the variance of the trait, so there is no "
             "result. Either the prior is on another scale (leave prior_scale out), or the blocks "
-            "ignore too much LD (use --blocks dense). --folds would also correct the scale."
+            "ignore too much LD (use --blocks dense), or an LD panel needs more shrinkage. "
+            "--folds would also correct the scale."
         )
     log.info("The score is scaled by %.3f, to have no more variance than the trait", share**-0.5)
     return share**-0.5, 1.0
@@ -152,10 +136,12 @@ def select(
     """`panel` and `people` are the cohort's, if there is one."""
     splits, priors = training.splits, training.priors
     tested = bool(splits and len(splits.test))
-    if splits and splits.held_out and panel is not None and people:
-        tuned = _tuned(executor, plan, training, splits, panel, people, trait)
-    else:
-        tuned = _untuned(executor, plan, training, tested)
+    held = held_out(training, panel, people, trait)
+    tuned = (
+        _tuned(executor, plan, training, held)
+        if held
+        else _untuned(executor, plan, training, tested)
+    )
 
     scaled = priors.weights * training.scales[-1]
     columns = []
@@ -165,15 +151,15 @@ def select(
     effects = np.column_stack([scaled, *columns])
     if panel is not None:
         effects[panel.rows < 0] = 0  # What the cohort lacks was neither tuned nor tested.
-    calibrated = tuned.measured is not None
+    calibrated = held is not None
     factor, share = _within_variance(training, effects @ tuned.coefficients, calibrated)
     coefficients = tuned.coefficients * factor
 
     names = [f"source:{name}" for name in priors.names] + [entry.name for entry in tuned.entries]
     rows = names + ["ensemble" if plan.ensemble else "final"] * calibrated
-    accuracy = held_out = pd.DataFrame(columns=ACCURACY_COLUMNS)
-    if splits and tuned.measured is not None:
-        accuracy = held_out = tuned.measured.assign(score=rows, set=splits.kind)[ACCURACY_COLUMNS]
+    accuracy = tuning = pd.DataFrame(columns=ACCURACY_COLUMNS)
+    if tuned.measured is not None:
+        accuracy = tuning = tuned.measured.assign(score=rows)[ACCURACY_COLUMNS]
     if tested and splits and panel is not None and people:
         methods, final = effects[:, len(priors.names) :], [effects @ coefficients] * calibrated
         weights = np.column_stack([priors.weights, methods, *final])
@@ -182,10 +168,10 @@ def select(
         )
         adjustment = people.adjustment(splits.test)
         y = adjustment.trait(people.traits[trait][splits.test], f"{trait} in the test samples")
-        measured = metrics.accuracy(y, adjustment.scores(scores), adjustment.dof)
+        measured = metrics.accuracy(Judge.of(y), adjustment.scores(scores), len(y), adjustment.dof)
         accuracy = measured.assign(score=rows, set="test")[ACCURACY_COLUMNS]
     winners = {
         entry.name: winner for entry, winner in zip(tuned.entries, tuned.winners, strict=True)
     }
     facts = {"training_variance_share": share, "variance_cap_factor": factor}
-    return Selection(names, effects, coefficients, winners, tuned.curves, accuracy, held_out, facts)
+    return Selection(names, effects, coefficients, winners, tuned.curves, accuracy, tuning, facts)

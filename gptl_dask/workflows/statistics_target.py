@@ -1,7 +1,9 @@
-"""Training on a statistics store. A cohort, if there is one, only tunes and tests."""
+"""Training on statistics, with no genotypes behind them. A cohort only tunes and tests."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,18 @@ import numpy as np
 from gptl_dask.errors import GptlError, examples
 from gptl_dask.execution.executor import Executor
 from gptl_dask.methods.product import sums_of_squares
+from gptl_dask.passes.correlations import Correlations
 from gptl_dask.passes.panel import Panel
 from gptl_dask.stores import base
 from gptl_dask.stores.statistics import Statistics, open_statistics
+from gptl_dask.tuning import summary
+from gptl_dask.tuning.judge import Scorer
 from gptl_dask.tuning.splits import Splits
-from gptl_dask.types import Floats
-from gptl_dask.workflows.alignment import checked_match
+from gptl_dask.types import Floats, Ints
+from gptl_dask.variants.matching import Match
+from gptl_dask.variants.segments import Segments
+from gptl_dask.variants.table import Mapped, stated_build
+from gptl_dask.workflows.alignment import Matcher, announce
 from gptl_dask.workflows.cohort import Markers, People
 from gptl_dask.workflows.plan import Plan
 from gptl_dask.workflows.training import Priors, Target, Training, prior_scores, problem_from
@@ -22,21 +30,49 @@ from gptl_dask.workflows.training import Priors, Target, Training, prior_scores,
 log = logging.getLogger(__name__)
 
 
+def in_cohort(markers: Markers, found: Match, size: int) -> Panel:
+    """The cohort's calls for each row of the table that was matched to it."""
+    panel = Panel(markers.panel.calls, np.full(size, -1), np.zeros(size, bool))
+    panel.rows[found.source] = markers.panel.rows[found.target]
+    panel.flip[found.source] = markers.panel.flip[found.target] ^ found.swapped
+    return panel
+
+
+def _scores(executor: Executor, scorer: Scorer, segments: Segments, weights: Floats) -> Floats:
+    scores = np.zeros((scorer.rows, weights.shape[1]))
+    cores = [segments.cores(run) for run in segments.runs() if weights.size]
+    tasks = [partial(scorer.part(each), weights[each]) for each in cores]
+    executor.each("Scoring the priors", tasks, scores.__iadd__)
+    return scores
+
+
+def _variance_share(executor: Executor, statistics: Statistics, weights: Floats) -> float:
+    # Blocks can understate b'X'Xb. X'y is exact, and bounds it by Cauchy and Schwarz.
+    yy, (within,) = statistics.yy[0], sums_of_squares(executor, statistics, weights[:, None])
+    return float(max(within / yy, (weights @ statistics.xy[:, 0] / yy) ** 2))
+
+
 @dataclass(frozen=True)
 class StatisticsTarget(Target):
     statistics: Statistics
-    columns: dict[str, int]  # Of each trait in the store.
+    columns: dict[str, int]  # Of each trait in the statistics.
+    correlations: Correlations  # X'X, less its scale.
+    halves: Sequence[summary.Half]
+    folds: int | None
     seed: int
     facts: dict[str, Any]
 
     @classmethod
-    def of(
+    def stored(
         cls,
         path: str,
         traits: list[str],
         markers: Markers | None,
         people: People | None,
-        min_overlap: float,
+        matcher: Matcher,
+        *,
+        build: str | None,
+        folds: int | None,
         seed: int,
     ) -> "StatisticsTarget":
         statistics, variants, stored = open_statistics(path)
@@ -47,76 +83,86 @@ class StatisticsTarget(Target):
             raise GptlError(
                 f"{path} has the traits {examples(stored, 8)}. Choose from them with --trait."
             )
-        attributes, panel = base.attributes(path), None
+        attributes, panel, losses = base.attributes(path), None, {}
+        mapped = Mapped(variants, stated_build(build, attributes.get("genome_build")))
         if people and set(people.covariates.names) != set(attributes["covariates"]):
             own = (
                 ", ".join(names) or "none"
                 for names in (attributes["covariates"], people.covariates.names)
             )
             log.warning("The store's covariates (%s) are not the cohort's (%s)", *own)
-        facts = {"ld": attributes["ld"]}
         if markers:
-            found, facts["cohort_variants"] = checked_match(
-                path, variants, statistics.diagonal, markers.variants, min_overlap
+            found, ledger = matcher.match(
+                (path, "the cohort"), [mapped], markers.mapped, statistics.diagonal
             )
-            panel = Panel(
-                markers.panel.calls, np.full(len(variants), -1), np.zeros(len(variants), bool)
-            )
-            panel.rows[found.source] = markers.panel.rows[found.target]
-            panel.flip[found.source] = markers.panel.flip[found.target] ^ found.swapped
+            panel, losses["stats"] = in_cohort(markers, found, len(variants)), ledger.losses()
+            announce(path, losses["stats"], of="the variance")
         return cls(
-            variants,
+            mapped,
             np.ones(len(variants), bool),
             panel,
             traits,
-            attributes.get("genome_build"),
             {"stored": len(variants)},
+            losses,
             statistics,
             {name: stored.index(name) for name in traits},
+            Correlations.of(statistics.ld, statistics.segments, statistics.diagonal),
+            (),
+            folds,
             seed,
-            facts,
+            {"ld": attributes["ld"]},
+        )
+
+    def frequency(self, executor: Executor, splits: Splits | None, rows: Ints) -> Floats:
+        return self.statistics.mean[rows] / 2
+
+    def _split(self, executor: Executor, statistics: Statistics) -> summary.SummarySplit:
+        if statistics.segments.overlap:
+            raise GptlError(
+                "Statistics in overlapping windows cannot be split for tuning. Use blocks, or add "
+                "--genotypes and --pheno of other people."
+            )
+        if not self.halves:
+            log.info("The LD has no samples to divide, so the tuning gives no fair accuracy")
+        return summary.split(
+            executor, statistics, self.correlations, self.halves, self.folds, self.seed
         )
 
     def training(
         self, executor: Executor, trait: str, priors: Priors, splits: Splits | None, plan: Plan
     ) -> Training:
-        if self.facts["ld"].get("ignores_structure") and not (splits and splits.held_out):
+        column, stored = [self.columns[trait]], self.statistics
+        statistics = replace(stored, xy=stored.xy[:, column], yy=stored.yy[column])
+        samples = splits.held_out if splits else []
+        divides = not samples and bool(
+            self.folds or plan.needs_tuning(len(priors.names), statistics.gives_rss)
+        )
+        if self.facts["ld"].get("ignores_structure") and not (samples or (divides and self.halves)):
             raise GptlError(
                 "These statistics are in blocks that ignore the samples' structure, so effects "
                 "could be many times too large. Add --genotypes and --pheno of other people to set "
-                "the scale, or make the store with ancestry covariates or --blocks dense."
+                "the scale, or make the LD with ancestry covariates or --blocks dense."
             )
-        column = [self.columns[trait]]
-        statistics = replace(
-            self.statistics, xy=self.statistics.xy[:, column], yy=self.statistics.yy[column]
-        )
-        problem, scales = problem_from(executor, statistics, priors, self.seed, report=True)
-        held_out = []
-        if splits and self.panel is not None:
-            held_out = [
-                prior_scores(executor, self.panel, samples, priors.weights, statistics.mean[None])[
-                    samples, 0
-                ]
-                for samples in splits.held_out
+        split = None
+        if divides:
+            statistics = replace(statistics, exact=False)
+            split = self._split(executor, statistics)
+        sets, problems, scales = [*(split.trainings if split else []), statistics], [], []
+        for later, each in zip(range(len(sets) - 1, -1, -1), sets, strict=True):
+            problem, scale = problem_from(executor, each, priors, self.seed, report=not later)
+            ratio = float(each.yy[0] / statistics.yy[0])
+            problems.append(replace(problem, size_ratio=ratio, key=(self.seed, later)))
+            scales.append(scale)
+        scores = [
+            _scores(executor, scorer, statistics.segments, priors.weights)
+            for scorer in (split.scorers if split else [])
+        ]
+        if self.panel is not None:
+            scores += [
+                prior_scores(executor, self.panel, each, priors.weights, stored.mean[None])[each, 0]
+                for each in samples
             ]
-
-        def variance_share(weights: Floats) -> float:
-            # Blocks can understate b'X'Xb. X'y is exact, and bounds it by Cauchy and Schwarz.
-            yy, (within,) = (
-                statistics.yy[0],
-                sums_of_squares(executor, statistics, weights[:, None]),
-            )
-            return float(max(within / yy, (weights @ statistics.xy[:, 0] / yy) ** 2))
-
         return Training(
-            self.variants,
-            self.used,
-            statistics.mean,
-            priors,
-            splits,
-            [problem],
-            scales[None],
-            held_out,
-            variance_share,
-            self.facts,
-        )
+            self.variants, self.used, stored.mean, priors, splits, problems, np.array(scales),
+            scores, partial(_variance_share, executor, statistics), self.facts, split,
+        )  # fmt: skip

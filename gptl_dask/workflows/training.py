@@ -17,7 +17,10 @@ from gptl_dask.passes.panel import Panel
 from gptl_dask.passes.scoring import score_panel
 from gptl_dask.stores.statistics import Statistics
 from gptl_dask.tuning.splits import Splits
+from gptl_dask.tuning.summary import SummarySplit
 from gptl_dask.types import Bools, Floats, Ints
+from gptl_dask.variants.table import Mapped
+from gptl_dask.workflows.alignment import Losses
 from gptl_dask.workflows.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -67,6 +70,7 @@ class Training:
     prior_scores: list[Floats]  # For each held-out set: [sample, prior], as given, and centred.
     variance_share: Callable[[Floats], float]  # Of weights: their score's over the trait's.
     facts: dict[str, Any]
+    summary: SummarySplit | None = None  # What the leading problems are, if not splits of people.
 
 
 def mean_of_priors(values: Floats) -> Floats:
@@ -106,12 +110,20 @@ def prior_scores(
 class Target(ABC):
     """The training data. Priors are matched to all `variants`, and then cut down to the `used`."""
 
-    variants: pd.DataFrame
+    mapped: Mapped
     used: Bools
     panel: Panel | None  # The used variants in the cohort, if there is one.
     traits: list[str]
-    build: str | None
     counts: dict[str, int]  # Of variants, for the record.
+    losses: dict[str, Losses]  # Of the inputs that it was made from.
+
+    @property
+    def variants(self) -> pd.DataFrame:
+        return self.mapped.variants
+
+    @abstractmethod
+    def frequency(self, executor: Executor, splits: Splits | None, rows: Ints) -> Floats:
+        """Of these variants' effect alleles, in no test sample."""
 
     @abstractmethod
     def training(

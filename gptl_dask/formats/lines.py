@@ -1,0 +1,77 @@
+"""The lines of a text file, compressed or not, in batches and within limits."""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gptl_dask.errors import GptlError
+from gptl_dask.types import Ints, StrPath
+
+LONGEST_LINE = 4_000_000
+LARGEST_TEXT = 64 * 10**9
+MOST_EXPANSION = 500
+"""Tables shrink 3 to 30 times, and one of mostly missing values about 100 times."""
+
+_BATCH = 1 << 23
+_UNCHECKED = 1 << 26  # Up to this much text, a file's expansion says little and costs little.
+_CODECS = {".gz": "gzip", ".bgz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
+
+
+def bare_name(path: StrPath) -> str:
+    """A file's name without the suffix of its compression."""
+    return Path(path).stem if Path(path).suffix in _CODECS else Path(path).name
+
+
+def _not_text(path: StrPath) -> GptlError:
+    return GptlError(
+        f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as CSV UTF-8); "
+        "if it is gzipped, end its name in .gz."
+    )
+
+
+def _texts(path: StrPath) -> Iterator[str]:
+    """Each ends at the end of a line, unless that line is too long."""
+    codec, length = _CODECS.get(Path(path).suffix), 0
+    with Path(path).open("rb") as raw:
+        size, stream = Path(path).stat().st_size, raw
+        if codec:
+            stream = pa.input_stream(raw, compression=codec)
+        file = io.TextIOWrapper(stream, "utf-8-sig")
+        while text := file.read(_BATCH) + file.readline(LONGEST_LINE + 1):
+            length += len(text)
+            expansion = length / raw.tell() if codec and length > _UNCHECKED else 1
+            if expansion > MOST_EXPANSION or max(length, expansion * size) > LARGEST_TEXT:
+                raise GptlError(
+                    f"{path} holds about {max(length, expansion * size) / 1e9:,.1f} GB of text, "
+                    f"{expansion:,.0f} times its size. The limits are {LARGEST_TEXT // 10**9} GB "
+                    f"and {MOST_EXPANSION} times. Is it the right file?"
+                )
+            yield text
+
+
+def batches(path: StrPath) -> Iterator[tuple[Any, Ints]]:
+    """Arrow arrays of the lines that hold something, with the lines' numbers."""
+    first = 1
+    try:
+        for text in _texts(path):
+            if "\0" in text:
+                raise _not_text(path)
+            lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
+            if (long := np.flatnonzero(np.asarray(pc.binary_length(lines)) > LONGEST_LINE)).size:
+                raise GptlError(
+                    f"{path}, line {first + long[0]} is longer than the limit of "
+                    f"{LONGEST_LINE:,} bytes. Is it the right file?"
+                )
+            filled = np.flatnonzero(pc.match_substring_regex(lines, r'[^\s,;"]'))
+            if len(filled):
+                yield lines.take(filled), first + filled
+            first += len(lines) - 1
+    except UnicodeDecodeError:
+        raise _not_text(path) from None
+    except OSError as error:
+        raise GptlError(f"Cannot read {path}: {error.strerror or error}.") from None

@@ -1,0 +1,132 @@
+"""The LD panels of PRS-CS and PRS-CSx, as they are downloaded."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gptl_dask.errors import GptlError, examples
+from gptl_dask.formats.text import read_table
+from gptl_dask.formats.variant_columns import read_variants
+from gptl_dask.types import Floats, Ints
+from gptl_dask.variants.table import canonical
+
+BUILD = "GRCh37"
+
+_COLUMNS = {
+    "id": "SNP", "chromosome": "CHR", "position": "BP", "effect_allele": "A1", "other_allele": "A2"
+}  # fmt: skip
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    import h5py  # Slow to import, and only these panels need it.
+
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, KeyError, ValueError, IndexError) as error:
+        raise GptlError(
+            f"{path} is damaged, or is no PRS-CS panel ({error}). Download it again."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some variants of one block of a file."""
+
+    path: str
+    group: str
+    rows: Ints
+    sign: Floats  # −1 where the file's LD is for the other allele.
+
+    def correlations(self) -> Floats:
+        with _opened(self.path) as file:
+            matrix = np.asarray(file[self.group]["ldblk"])[np.ix_(self.rows, self.rows)]
+        if not (np.abs(matrix) <= 1.01).all():
+            raise GptlError(f"{self.path}: {self.group} holds values that are not correlations.")
+        return np.asarray((matrix + matrix.T) / 2 * np.outer(self.sign, self.sign))
+
+
+@dataclass(frozen=True)
+class PrscsPanel:
+    """The variants that have LD, in canonical order and orientation."""
+
+    variants: pd.DataFrame
+    frequency: Floats
+    groups: list[tuple[str, str]]  # Each block's file and name.
+    group: Ints  # For each variant.
+    row: Ints
+    sign: Floats
+
+    def block(self, rows: Ints) -> Block:
+        """These must be in one block."""
+        path, group = self.groups[self.group[rows[0]]]
+        return Block(path, group, self.row[rows], self.sign[rows])
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("ldblk_*_chr*.hdf5"))
+
+
+def is_prscs(name: str) -> bool:
+    folder = Path(name)
+    return folder.is_dir() and bool(_files(folder) or any(folder.glob("snpinfo_*_hm3")))
+
+
+def _listed(folder: Path) -> tuple[pd.DataFrame, Floats, Floats]:
+    """The variants, A1's frequency and the sign of its LD, from the panel's own or shared list."""
+    path = next(folder.glob("snpinfo_[!m]*_hm3"), None)
+    population = re.fullmatch(r"ldblk_(\w+)_([a-z]+)", folder.name, re.IGNORECASE)
+    shared = not path and population
+    if not path and population:
+        path = folder.parent / f"snpinfo_mult_{population[1]}_hm3"
+    if not (path and path.is_file()):
+        raise GptlError(
+            f"{folder} has no snpinfo file. PRS-CS keeps it inside the panel's folder. PRS-CSx keeps "
+            "snpinfo_mult_1kg_hm3 beside a folder with its original name, such as ldblk_1kg_eur."
+        )
+    table = read_table(path, lambda names: "snp" in names)
+    variants = read_variants(table, {role: table.require(name) for role, name in _COLUMNS.items()})
+    table.refuse(table.require("SNP"), variants["id"].duplicated().to_numpy(), "is repeated.")
+    if not (shared and population):
+        return variants, table.frequencies(table.require("MAF")), np.ones(len(table))
+    frequency, sign = (table.require(f"{key}_{population[2].upper()}") for key in ("FRQ", "FLP"))
+    return variants, table.frequencies(frequency), table.numbers(sign)
+
+
+def read_prscs(name: str) -> PrscsPanel:
+    folder = Path(name).absolute()
+    if not _files(folder):
+        inside = [path.name for path in sorted(folder.glob("ldblk_*"))]
+        raise GptlError(
+            f"{name} has no ldblk_*_chr*.hdf5. Give the folder of one population"
+            + (f": {examples(inside, 5)}." if inside else ".")
+        )
+    variants, frequency, sign = _listed(folder)
+    groups, lists = [], []
+    for path in map(str, _files(folder)):
+        with _opened(path) as file:
+            for group in file:
+                if len(ids := file[group]["snplist"]):
+                    if file[group]["ldblk"].shape != (len(ids), len(ids)):
+                        raise ValueError(f"the LD of {group} does not fit its list of variants")
+                    groups.append((path, group))
+                    lists.append(ids[:].astype(str))
+    if not lists:
+        raise GptlError(f"{name}: every block is empty.")
+    at = pd.Index(variants["id"]).get_indexer(pd.Index(np.concatenate(lists), dtype="str"))
+    group = np.repeat(np.arange(len(lists)), [len(ids) for ids in lists])
+    row = np.concatenate([np.arange(len(ids)) for ids in lists])
+    known = np.flatnonzero((at >= 0) & (np.abs(sign[at]) == 1))
+    variants, order, swapped = canonical(variants.iloc[at[known]])
+    at, group, row = (values[known[order]] for values in (at, group, row))
+    if not len(at) or np.count_nonzero(np.diff(group)) >= len(np.unique(group)):
+        raise GptlError(f"{name}: its blocks do not fit its snpinfo file. Are they from one panel?")
+    frequency = np.where(swapped, 1 - frequency[at], frequency[at])
+    return PrscsPanel(variants, frequency, groups, group, row, np.where(swapped, -1, 1) * sign[at])

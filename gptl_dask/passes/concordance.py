@@ -1,0 +1,66 @@
+"""How well z-scores agree with a panel's LD.
+
+With Ω the inverse of the shrunk correlations, the other variants predict z[j] but for a residual
+(Ωz)[j]/Ω[j,j], whose variance is 1/Ω[j,j]. A true effect at j leaves a standardised residual below
+z[j], because its neighbours share it. An error at j leaves a far larger one.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from gptl_dask.execution.executor import Executor
+from gptl_dask.passes.correlations import Correlations
+from gptl_dask.types import Bools, Floats, Singles
+from gptl_dask.variants.segments import LARGEST_BLOCK, Segments
+
+_SHRINKAGE = 0.1
+_SIGNIFICANT = 30.0  # χ² at P = 5e-8.
+_CHI_SQUARE_MEDIAN = 0.455
+_TAGGED = 0.25  # The residual variance below which the panel says that z is well predicted.
+
+
+@dataclass(frozen=True)
+class Concordance:
+    outliers: Bools
+    discord: float
+    """The squared residuals of well-predicted z-scores, as a multiple of what the panel allows."""
+
+
+def _examine(matrix: Singles, z: Floats) -> Floats:
+    """For each variant: whether it is an outlier, and its residual and z² if it is well tagged."""
+    inverse = linalg.inv(matrix, assume_a="pos", check_finite=False)
+    pull, precision = inverse @ z.astype(np.float32), inverse.diagonal().copy()
+    squares = pull**2 / precision
+    tagged = precision * _TAGGED > 1
+    found = np.array([np.zeros(len(z)), squares * tagged, z * z * tagged])
+    # Around a strong signal, the panel's sampling error inflates every residual.
+    least = _SIGNIFICANT * max(1, np.median(squares) / _CHI_SQUARE_MEDIAN)
+    while (suspects := (squares > least) & (squares > 2 * z * z) & (found[0] == 0)).any():
+        j = int(np.argmax(squares * suspects))
+        found[0, j], column = 1, inverse[j] / inverse[j, j]
+        pull -= column * pull[j]
+        inverse -= np.outer(column, inverse[j])
+        squares = pull**2 / np.where(found[0], np.inf, inverse.diagonal())
+    return found
+
+
+def _examine_run(ld: Correlations, segments: Segments, run: range, z: Floats) -> Floats:
+    found = []
+    for index, matrix in zip(run, ld.matrices(segments, run), strict=True):
+        core = np.arange(*segments.cuts[index : index + 2])
+        for rows in np.array_split(core, -(-len(core) // (2 * LARGEST_BLOCK))):
+            own = slice(rows[0] - segments.start[index], rows[-1] + 1 - segments.start[index])
+            found.append(_examine(matrix[own, own], z[rows]))
+    return np.hstack(found)
+
+
+def concordance(executor: Executor, ld: Correlations, z: Floats) -> Concordance:
+    ld, segments = replace(ld, shrinkage=_SHRINKAGE), ld.segments
+    tasks = [partial(_examine_run, ld, segments, run, z) for run in segments.runs()]
+    outliers, residuals, squares = np.hstack(executor.map("Checking z-scores", tasks))
+    tagged = squares > 0
+    discord = residuals.sum() / max(squares.sum(), tagged.sum()) if tagged.sum() >= 20 else 0.0
+    return Concordance(outliers > 0, float(discord))

@@ -1,0 +1,102 @@
+"""A panel's LD as correlations: for some of its variants, shrunk, and on a study's scale."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+from scipy import linalg
+
+from gptl_dask.execution.executor import Executor
+from gptl_dask.formats.prscs import Block
+from gptl_dask.kernels.ld import Ld, from_rows
+from gptl_dask.stores.statistics import LdSource, StoredLd, write_skyline
+from gptl_dask.types import Array, Bools, Floats, Ints, Singles
+from gptl_dask.variants.segments import RUN, Segments
+
+_ROUNDING = 1e-3  # An eigenvalue of a correlation matrix that is less negative than this is 0.
+
+
+@dataclass(frozen=True)
+class Correlations:
+    """D·((1 − s)R + sI)·D, where R is the correlations of some `rows` of another X'X."""
+
+    source: LdSource
+    whole: Segments
+    rows: Ints
+    inverse_sd: Floats  # Of those rows in the source. 0 for one that does not vary.
+    scale: Floats  # D
+    shrinkage: float = 0.0
+
+    @classmethod
+    def of(cls, source: LdSource, segments: Segments, diagonal: Floats) -> "Correlations":
+        inverse = np.where(diagonal > 0, diagonal, np.inf) ** -0.5
+        return cls(source, segments, np.arange(len(diagonal)), inverse, np.ones(len(diagonal)))
+
+    def __getitem__(self, which: Ints | Bools) -> "Correlations":
+        rows, inverse, scale = self.rows[which], self.inverse_sd[which], self.scale[which]
+        return replace(self, rows=rows, inverse_sd=inverse, scale=scale)
+
+    @property
+    def segments(self) -> Segments:
+        return self.whole.among(self.rows)
+
+    def matrices(self, segments: Segments, run: range) -> Iterator[Singles]:
+        owners = np.searchsorted(self.whole.cuts, self.rows[segments.cuts[run]], "right") - 1
+        pairs = zip(owners.tolist(), run, strict=True)
+        for _, nearby in groupby(pairs, lambda pair: self.whole.cuts[pair[0]] // RUN):
+            wanted = dict(nearby)
+            loaded = range(min(wanted), max(wanted) + 1)
+            for owner, ld in zip(loaded, self.source.load(self.whole, loaded), strict=True):
+                if owner in wanted:
+                    yield self._matrix(ld, self.whole.start[owner], segments.span(wanted[owner]))
+
+    def _matrix(self, ld: Ld, start: int, span: slice) -> Singles:
+        at, scale = self.rows[span] - start, self.scale[span]
+        factor = (self.inverse_sd[span] * scale * (1 - self.shrinkage) ** 0.5).astype(np.float32)
+        matrix = ld.matrix.take(at, axis=0).take(at, axis=1)
+        matrix *= factor[:, None] * factor
+        np.fill_diagonal(matrix, scale**2)
+        return matrix
+
+    def load(self, segments: Segments, run: range) -> Iterator[Ld]:
+        for matrix in self.matrices(segments, run):
+            yield from_rows([matrix], len(matrix), len(matrix), implicit=False)
+
+
+def root(correlations: Array) -> Array:
+    """L with LL' = R, but for a ridge that covers rounding. It raises if R is indefinite."""
+    ridge = np.eye(len(correlations), dtype=correlations.dtype) * _ROUNDING
+    return linalg.cholesky(correlations + ridge, lower=True, overwrite_a=True, check_finite=False)
+
+
+def _store_blocks(blocks: Sequence[Block], path: Path, index: int) -> int:
+    triangles, repaired = [], 0
+    for block in blocks:
+        matrix = block.correlations()
+        np.fill_diagonal(matrix, 1)
+        try:
+            root(matrix)
+        except linalg.LinAlgError:
+            values, vectors = np.linalg.eigh(matrix)
+            vectors *= np.sqrt(values.clip(0))
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+            matrix, repaired = vectors @ vectors.T, repaired + 1
+        triangles.append(matrix[np.tri(len(matrix), dtype=bool)])
+    write_skyline(path, index, np.concatenate(triangles, dtype=np.float32))
+    return repaired
+
+
+def store_blocks(
+    executor: Executor, blocks: Sequence[Block], segments: Segments, path: Path
+) -> tuple[StoredLd, int]:
+    """Copy another program's blocks. Also returns how many had negative eigenvalues set to 0."""
+    runs = segments.runs()
+    tasks = [
+        partial(_store_blocks, blocks[run.start : run.stop], path, index)
+        for index, run in enumerate(runs)
+    ]
+    repaired = sum(executor.map("Reading the panel", tasks))
+    return StoredLd(str(path), segments.cuts[[*(run.start for run in runs), -1]]), repaired

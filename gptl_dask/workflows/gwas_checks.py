@@ -1,0 +1,106 @@
+"""Quality control of GWAS results against an LD panel, and their conversion to the panel's scale."""
+
+import logging
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from gptl_dask.errors import GptlError
+from gptl_dask.types import Bools, Floats, Ints
+
+log = logging.getLogger(__name__)
+
+LEAST_N = 2 / 3  # Of the median.
+MOST_FREQUENCY_GAP = 0.2
+MOST_SD_RATIO = 5 / 3
+DISTANT, TOO_DISTANT = 0.015, 0.05  # Fst. Within a continent it is mostly below 0.01.
+DISCORDANT, TOO_DISCORDANT = 0.6, 1.0
+_ENOUGH = 50  # Variants that it takes to judge a file by.
+_CHI_SQUARE_MEDIAN = 0.455
+
+
+@dataclass(frozen=True)
+class Results:
+    """GWAS rows that match the panel, for the panel's effect alleles, with the panel's moments."""
+
+    source: Ints  # Rows of the GWAS.
+    rows: Ints  # Rows of the panel.
+    z: Floats
+    beta: Floats
+    error: Floats
+    n: Floats
+    frequency: Floats
+    mean: Floats
+    variance: Floats
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: Bools) -> "Results":
+        return Results(*(getattr(self, each.name)[which] for each in fields(self)))
+
+
+def wrong_panel(name: str, panel: str, evidence: str) -> GptlError:
+    return GptlError(
+        f"{name} does not fit the LD panel {panel}: {evidence}. Use a panel of the GWAS's own "
+        "ancestry; from genotypes of several, choose with PANEL:keep=SET."
+    )
+
+
+def _fst(frequency: Floats, results: Results, size: int | None) -> float:
+    """Hudson's, from the median common variant, and less the panel's sampling error."""
+    middle = (frequency + results.mean / 2) / 2
+    common = np.abs(results.mean - 1) < 0.9
+    terms = (frequency - results.mean / 2)[common] ** 2 / (2 * middle * (1 - middle))[common]
+    terms = terms[~np.isnan(terms)]
+    if len(terms) < _ENOUGH:
+        return np.nan
+    return max(float(np.median(terms)) / _CHI_SQUARE_MEDIAN - (0.25 / size if size else 0), 0.0)
+
+
+def check_frequencies(name: str, panel: str, results: Results, size: int | None) -> float:
+    """Refuse another population's panel. Returns Fst, or NaN if the GWAS has no frequencies."""
+    fst = _fst(results.frequency, results, size)
+    if fst > TOO_DISTANT and _fst(1 - results.frequency, results, size) < fst / 2:
+        raise GptlError(
+            f"{name}: by the panel, the frequencies are those of the other allele. Either the effect "
+            "allele is wrong (--columns effect_allele=COLUMN), or the frequency column is (leave "
+            "it out with --columns frequency=)."
+        )
+    if fst > TOO_DISTANT:
+        raise wrong_panel(name, panel, f"their frequencies differ by Fst = {fst:.3f}")
+    if fst > DISTANT:
+        log.warning("%s and the panel %s differ in ancestry (Fst = %.3f)", name, panel, fst)
+    return fst
+
+
+@dataclass(frozen=True)
+class Scale:
+    r: Floats  # Each variant's correlation with the trait.
+    variance: Floats  # Of its allele count in the GWAS.
+    trait_variance: float
+    units: str
+
+
+def scale_of(results: Results) -> Scale:
+    """(n − 2)·SE² + β² is the trait's variance over the variant's, with no assumption of HWE.
+
+    Where a row has no SE, the panel gives the variant's variance. With no effects at all, or with
+    effects that are standardised already, the trait's variance is 1.
+    """
+    z, n, beta, variance = results.z, results.n, results.beta, results.variance
+    with np.errstate(divide="ignore", invalid="ignore"):
+        r = z / np.sqrt(n - 2 + z * z)
+        ratio = (n - 2) * results.error**2 + beta**2
+        # An SE from β and P carries the rounding of both, so it only helps to set the trait's scale.
+        rough = np.where(np.isnan(ratio) & (np.abs(z) > 0.5) & (beta != 0), (beta / r) ** 2, ratio)
+    known = np.isfinite(rough)
+    if known.sum() >= _ENOUGH:
+        own, panel = (np.diff(np.percentile(np.log(x[known]), [5, 95])) for x in (rough, variance))
+        known &= not (own < panel / 4 and panel > 1)
+    if not known.any():
+        return Scale(r, variance, 1.0, "SD")
+    trait = float(np.median((rough * variance)[known]))
+    variance = np.where(np.isnan(ratio), variance, trait / ratio)
+    r = np.where(np.isinf(z), np.clip(beta * np.sqrt(variance / trait), -0.99, 0.99), r)
+    return Scale(r, variance, trait, "trait")

@@ -1,0 +1,177 @@
+"""LD panels: genotypes, a statistics store, or a folder of PRS-CS."""
+
+import logging
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any, TypeAlias
+from uuid import uuid4
+
+import numpy as np
+
+from gptl_dask.errors import GptlError
+from gptl_dask.execution.executor import Executor
+from gptl_dask.formats import prscs
+from gptl_dask.formats.samples import SampleSet
+from gptl_dask.passes.correlations import Correlations, store_blocks
+from gptl_dask.passes.crossproducts import store_ld
+from gptl_dask.passes.moments import moments
+from gptl_dask.passes.panel import Panel
+from gptl_dask.stores import base, statistics
+from gptl_dask.tuning.summary import Half
+from gptl_dask.types import Floats, Ints
+from gptl_dask.variants.matching import identifiable
+from gptl_dask.variants.segments import blocks
+from gptl_dask.variants.table import Mapped, stated_build
+from gptl_dask.workflows.cohort import People, read_markers, read_people
+from gptl_dask.workflows.layout import Layout, check_memory
+
+log = logging.getLogger(__name__)
+
+PanelSource: TypeAlias = "base.StoreSource | tuple[base.StoreSource, SampleSet]"
+
+FEWEST_SAMPLES = 50
+_MOST_SCORED = 4096  # Samples of a half, beyond which a score's variance is known well enough.
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Of the effect allele."""
+
+    mean: Floats
+    variance: Floats
+    missing: Floats
+
+
+@dataclass(frozen=True)
+class Linkage:
+    correlations: Correlations
+    halves: tuple[Half, ...]  # Two, or none if the panel's samples cannot be told apart.
+    facts: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class LdPanel(ABC):
+    name: str
+    mapped: Mapped
+    size: int | None  # Its samples, if that is known.
+
+    @abstractmethod
+    def counts(self, executor: Executor, rows: Ints) -> Counts: ...
+
+    @abstractmethod
+    def linkage(self, executor: Executor, rows: Ints, *, halves: bool) -> Linkage:
+        """Of these variants, which ascend."""
+
+
+@dataclass(frozen=True)
+class _Genotyped(LdPanel):
+    panel: Panel
+    people: People
+    layout: Layout
+
+    def counts(self, executor: Executor, rows: Ints) -> Counts:
+        samples = self.people.chosen
+        found = moments(executor, self.panel[rows], self.people.design([samples]), "Frequencies")
+        return Counts(found.mean[0], found.diagonal[0] / len(samples), found.missing[0])
+
+    def linkage(self, executor: Executor, rows: Ints, *, halves: bool) -> Linkage:
+        panel, samples = self.panel[rows], self.people.chosen
+        segments, facts = self.layout.segments(
+            executor, self.mapped.variants.iloc[rows], panel, self.people, samples, use="panel"
+        )
+        check_memory(executor, int(segments.sizes.max()) ** 2)
+        # Neighbouring IDs are often from one place, so the halves take them in turn.
+        parts = [samples[::2], samples[1::2]] if halves else [samples]
+        member = np.array([[1, 0], [0, 1], [1, 1]] if halves else [[1]], bool)
+        paths = [executor.folder / uuid4().hex for _ in member]
+        sources, found = store_ld(
+            executor, panel, segments, self.people.design(parts, member), paths
+        )
+        *own, whole = (
+            Correlations.of(source, segments, diagonal)
+            for source, diagonal in zip(sources, found.diagonal, strict=True)
+        )
+        split = [
+            Half(ld, panel, part[:: -(-len(part) // _MOST_SCORED)], len(part), np.nan_to_num(mean))
+            for ld, part, mean in zip(own, parts, found.mean, strict=False)
+        ]
+        return Linkage(whole, tuple(split), facts)
+
+
+@dataclass(frozen=True)
+class _Stored(LdPanel):
+    statistics: statistics.Statistics
+    facts: dict[str, Any]
+
+    def counts(self, executor: Executor, rows: Ints) -> Counts:
+        stored = self.statistics
+        return Counts(stored.mean[rows], stored.diagonal[rows] / stored.n, np.zeros(len(rows)))
+
+    def linkage(self, executor: Executor, rows: Ints, *, halves: bool) -> Linkage:
+        stored = self.statistics
+        whole = Correlations.of(stored.ld, stored.segments, stored.diagonal)
+        return Linkage(whole[rows], (), self.facts)
+
+
+@dataclass(frozen=True)
+class _Prscs(LdPanel):
+    panel: prscs.PrscsPanel
+
+    def counts(self, executor: Executor, rows: Ints) -> Counts:
+        frequency = self.panel.frequency[rows]
+        return Counts(2 * frequency, 2 * frequency * (1 - frequency), np.zeros(len(rows)))
+
+    def linkage(self, executor: Executor, rows: Ints, *, halves: bool) -> Linkage:
+        segments = blocks(np.flatnonzero(np.diff(self.panel.group[rows], prepend=-1)), len(rows))
+        pieces = [self.panel.block(each) for each in np.split(rows, segments.start[1:])]
+        ld, repaired = store_blocks(executor, pieces, segments, executor.folder / uuid4().hex)
+        if repaired:
+            log.info("%s: %s blocks had negative eigenvalues, now 0", self.name, f"{repaired:,}")
+        facts = {
+            "segments": len(segments),
+            "largest": int(segments.sizes.max()),
+            "repaired": repaired,
+        }
+        return Linkage(Correlations.of(ld, segments, np.ones(len(rows))), (), facts)
+
+
+def open_panel(source: PanelSource, layout: Layout, build: str | None = None) -> LdPanel:
+    """`GENOTYPES:keep=SET`, or the two as a pair, uses only those samples."""
+    keep: SampleSet | None = None
+    if isinstance(source, tuple):
+        source, keep = source
+    name = base.location(source)
+    if isinstance(source, str | PathLike) and ":keep=" in name:
+        name, _, keep = name.partition(":keep=")
+    panel: LdPanel
+    if prscs.is_prscs(name):
+        found = prscs.read_prscs(name)
+        panel = _Prscs(name, Mapped(found.variants, prscs.BUILD), None, found)
+    elif base.attributes(name).get("gptl_format") == statistics.KIND:
+        (stored, variants, _), facts = statistics.open_statistics(name), base.attributes(name)
+        panel = _Stored(
+            name, Mapped(variants, facts["genome_build"]), stored.n, stored, facts["ld"]
+        )
+    else:
+        markers = read_markers(name)
+        people, used = (
+            read_people(markers.genotypes.samples, keep=keep),
+            identifiable(markers.variants),
+        )
+        mapped = Mapped(markers.variants[used].reset_index(drop=True), markers.genotypes.build)
+        panel = _Genotyped(name, mapped, len(people.chosen), markers.panel[used], people, layout)
+    if keep is not None and not isinstance(panel, _Genotyped):
+        raise GptlError(f"{name} holds LD and no samples, so keep= has nothing to act on.")
+    if panel.size and panel.size < FEWEST_SAMPLES:
+        raise GptlError(
+            f"The LD panel {name} has {panel.size} samples. It needs {FEWEST_SAMPLES}, and several "
+            "hundred are better."
+        )
+    return replace(
+        panel, mapped=replace(panel.mapped, build=stated_build(build, panel.mapped.build))
+    )
+
+
+def has_samples(panel: LdPanel) -> bool:
+    return isinstance(panel, _Genotyped)
