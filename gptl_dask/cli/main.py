@@ -39,7 +39,10 @@ def _given(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _show(table: Any) -> None:
-    click.echo(table.to_string(index=False, float_format="{:.4f}".format))
+    def digits(value: float) -> str:
+        return f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
+
+    click.echo(table.to_string(index=False, float_format=digits))
 
 
 @click.group(

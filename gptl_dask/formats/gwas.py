@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 SampleSize: TypeAlias = float | tuple[float, float]
 """A number of samples, or of cases and of controls."""
 
+_TEXTS = ["id", "chromosome", "effect_allele", "other_allele"]
+_KINDS = (np.int64, np.float64, np.float64, np.float64, np.float32, np.float32)
 _VCF_COLUMNS = 9
 _VCF_KEYS = ("ES", "SE", "LP", "AF", "SS", "EZ", "NC")
 _FEWEST_ROWS = 10  # To judge a column by.
@@ -183,7 +185,10 @@ def _other_alleles(table: Table, columns: Mapping[str, str]) -> "pd.Series[str] 
     return cells[ref].where(cells[ref] != cells[columns["effect_allele"]], cells[alt])
 
 
-def _piece(table: Table, columns: Mapping[str, str], size: float, default: float) -> pd.DataFrame:
+def _piece(
+    table: Table, columns: Mapping[str, str], size: float, default: float
+) -> tuple[pd.DataFrame, list[Array]]:
+    """The variants, and the numbers that `_KINDS` lists."""
     variants = read_variants(table, columns)
     if (others := _other_alleles(table, columns)) is not None:
         variants["other_allele"] = others.array
@@ -202,13 +207,10 @@ def _piece(table: Table, columns: Mapping[str, str], size: float, default: float
         # P is from Student's t, which in small studies is larger than the normal z of that P.
         t = np.sqrt(dof * np.expm1(np.minimum(normal**2 / (dof - 0.5), 5)))
         z[rows] = np.sign(beta[rows]) * np.where(np.isinf(normal), np.inf, t)
-    z[(variants["effect_allele"] == "").to_numpy()] = np.nan
     if (unusable := np.isnan(z)).any():
         variants.loc[unusable, "id"], variants.loc[unusable, "position"] = "", 0
-    frequency = table.frequencies(columns["frequency"]) if "frequency" in columns else np.nan
-    return variants.assign(
-        z=z, beta=beta, error=error, n=n.astype(np.float32), frequency=np.float32(frequency)
-    )
+    frequency = table.frequencies(columns["frequency"]) if "frequency" in columns else n * np.nan
+    return variants[_TEXTS], [variants["position"].to_numpy(), z, beta, error, n, frequency]
 
 
 def _is_vcf(table: Table) -> bool:
@@ -270,7 +272,8 @@ def read_gwas(
         stated = given.pop("n")
         n = stated if n is None else n
     size = 0.0 if n is None else _size(name, n)
-    pieces, facts, build = [], {}, None
+    # A bytearray grows in place, where joining pieces would hold every number twice.
+    pieces, buffers, facts, build = [], [bytearray() for _ in _KINDS], {}, None
     with np.errstate(divide="ignore", invalid="ignore"):
         for file in files_of(path) if path else [source]:
             tables = _tables(file, given, study)
@@ -281,15 +284,17 @@ def read_gwas(
                 )
             roles, default = _checked(first, reading.columns, given), _stated_size(first)
             for table, _ in chain([(first, reading)], tables):
-                pieces.append(_piece(table, roles, size, default))
+                texts, numbers = _piece(table, roles, size, default)
+                pieces.append(texts)
+                for buffer, values, kind in zip(buffers, numbers, _KINDS, strict=True):
+                    buffer += np.ascontiguousarray(values, kind).data
             facts = {"format": reading.format.name, "columns": roles}
             build = first.stated(r"^##contig=.*assembly=([\w.]+)") or reading.format.build
-    z, beta, error, sizes, frequency = [
-        np.concatenate([piece.pop(key) for piece in pieces])
-        for key in ("z", "beta", "error", "n", "frequency")
-    ]
-    mapped = Mapped(pd.concat(pieces, ignore_index=True), build)
-    gwas = Gwas(name, mapped, z, beta, error, sizes, frequency, facts)
+    arrays: list[Array] = [np.frombuffer(*pair) for pair in zip(buffers, _KINDS, strict=True)]
+    position, z, beta, error, sizes, frequency = arrays
+    variants = pd.concat(pieces, ignore_index=True)
+    variants.insert(2, "position", pd.Series(position, copy=False))
+    gwas = Gwas(name, Mapped(variants, build), z, beta, error, sizes, frequency, facts)
     if np.isnan(gwas.z).all():
         raise GptlError(f"{name} has no row with an effect and its standard error, z or P.")
     log.info("%s: %s", name, describe(gwas))

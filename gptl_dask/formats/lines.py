@@ -10,14 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gptl_dask.errors import GptlError
-from gptl_dask.types import Ints, StrPath
+from gptl_dask.kernels.text import gather
+from gptl_dask.types import Bytes, Ints, StrPath
 
 LONGEST_LINE = 4_000_000
 LARGEST_TEXT = 64 * 10**9
 MOST_EXPANSION = 500
 """Tables shrink 3 to 30 times, and one of mostly missing values about 100 times."""
 
-_BATCH = 1 << 23
+_BATCH = 1 << 22
 _UNCHECKED = 1 << 26  # Up to this much text, a file's expansion says little and costs little.
 _CODECS = {".gz": "gzip", ".bgz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 
@@ -25,6 +26,21 @@ _CODECS = {".gz": "gzip", ".bgz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 def bare_name(path: StrPath) -> str:
     """A file's name without the suffix of its compression."""
     return Path(path).stem if Path(path).suffix in _CODECS else Path(path).name
+
+
+def text_bytes(texts: Any) -> tuple[Bytes, Ints]:
+    """The bytes of an Arrow array of large strings, and where each starts and the last ends."""
+    _, offsets, data = texts.buffers()
+    edges = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1]
+    return np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8)[
+        edges[0] : edges[-1]
+    ], edges - edges[0]
+
+
+def slices(data: Bytes, starts: Ints, stops: Ints, *, trim: bool) -> Any:
+    """Ranges of UTF-8, as an Arrow array."""
+    buffers = map(pa.py_buffer, gather(data, starts, stops, trim))
+    return pa.LargeStringArray.from_buffers(len(starts), *buffers)
 
 
 def _not_text(path: StrPath) -> GptlError:
@@ -61,15 +77,19 @@ def batches(path: StrPath) -> Iterator[tuple[Any, Ints]]:
         for text in _texts(path):
             if "\0" in text:
                 raise _not_text(path)
-            lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
-            if (long := np.flatnonzero(np.asarray(pc.binary_length(lines)) > LONGEST_LINE)).size:
+            data = np.frombuffer(text.encode(), np.uint8)
+            stops = np.append(np.flatnonzero(data == ord("\n")), len(data))
+            starts = np.append(0, stops[:-1] + 1)
+            if (long := np.flatnonzero(stops - starts > LONGEST_LINE)).size:
                 raise GptlError(
                     f"{path}, line {first + long[0]} is longer than the limit of "
                     f"{LONGEST_LINE:,} bytes. Is it the right file?"
                 )
+            lines = slices(data, starts, stops, trim=False)
             filled = np.flatnonzero(pc.match_substring_regex(lines, r'[^\s,;"]'))
             if len(filled):
-                yield lines.take(filled), first + filled
+                gaps = filled[-1] >= len(filled)
+                yield lines.take(filled) if gaps else lines[: len(filled)], first + filled
             first += len(lines) - 1
     except UnicodeDecodeError:
         raise _not_text(path) from None

@@ -10,9 +10,10 @@ from scipy.sparse.csgraph import connected_components
 
 from gptl_dask.errors import GptlError, examples
 from gptl_dask.formats.samples import SampleTable, TableSource, read_samples, split_options
-from gptl_dask.formats.table import BLANK, Table, from_frame
+from gptl_dask.formats.table import Table, from_frame
 from gptl_dask.formats.text import read_table
 from gptl_dask.types import Ints
+from gptl_dask.variants.table import BLANK
 
 log = logging.getLogger(__name__)
 

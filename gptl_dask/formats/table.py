@@ -1,6 +1,7 @@
 """Cells of text, and the numbers in them."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,9 +11,7 @@ import pyarrow.compute as pc
 
 from gptl_dask.errors import GptlError, examples
 from gptl_dask.types import Bools, Floats, Ints
-
-BLANK = ("", ".", "na", "nan", "n/a", "#na", "#n/a", "null", "<na>")
-"""Ways to write a missing value, in lower case."""
+from gptl_dask.variants.table import BLANK
 
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 
@@ -22,8 +21,8 @@ def plain(name: str) -> str:
     return re.sub(r"[\s.-]", "_", name.strip().lower())
 
 
-def _parsed(text: "pd.Series[str]", blank: Bools) -> Floats:
-    return np.array(pc.cast(pa.array(text.where(~blank) if blank.any() else text), pa.float64()))
+def _parsed(text: "pd.Series[str]") -> Floats:
+    return np.asarray(pc.cast(pa.array(text), pa.float64())).copy()
 
 
 def _infinite(text: "pd.Series[str]") -> Bools:
@@ -87,14 +86,18 @@ class Table:
 
     def numbers(self, column: str, *, finite: bool = True) -> Floats:
         """With NaN for a blank."""
-        text, blank = self.cells[column], self.blank(column)
-        problem = "is not a finite number. Correct it, or remove the row."
+        text, problem = self.cells[column], "is not a finite number. Correct it, or remove the row."
+        with suppress(pa.ArrowInvalid):
+            _parsed(text.iloc[:: max(len(text) // 100, 1)])  # Failing on all of it is slow.
+            if np.isfinite(values := _parsed(text)).all():
+                return values
+        blank = self.blank(column)
         try:
-            values = _parsed(text, blank)
+            values = _parsed(text.where(~blank))
         except pa.ArrowInvalid:
             self.refuse(column, ~blank & ~self.numeric(column) & ~_infinite(text), problem)
             self._check_commas(column, blank)
-            values = _parsed(self._spelled(column), blank)
+            values = _parsed(self._spelled(column).where(~blank))
         if finite:
             self.refuse(column, ~blank & ~np.isfinite(values), problem)
         return values
@@ -111,8 +114,9 @@ class Table:
 
     def positions(self, column: str) -> Ints:
         """Whole numbers, with 0 for a blank."""
-        values = np.nan_to_num(self.numbers(column))
-        bad = (values % 1 != 0) | (values < 0) | (values >= 2**40)
+        values = self.numbers(column)
+        values[np.isnan(values)] = 0
+        bad = (np.floor(values) != values) | (values < 0) | (values >= 2**40)
         self.refuse(column, bad, "is not a position in base pairs.")
         return values.astype(np.int64)
 

@@ -1,6 +1,5 @@
 """Delimited text as people save it, read as text. Every table comes through here."""
 
-import csv
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gptl_dask.errors import GptlError
+from gptl_dask.formats.cells import split
 from gptl_dask.formats.lines import batches
 from gptl_dask.formats.table import Table, plain
 from gptl_dask.types import Bools, Ints, StrPath
@@ -20,38 +20,8 @@ _DELIMITERS = ("\t", ",", ";", " ")
 _MOST_TITLE_LINES = 50
 
 
-def _has_quotes(lines: Any) -> bool:
-    return bool(pc.any(pc.match_substring(lines, '"')).as_py())
-
-
-def _unquoted(lines: Any, delimiter: str) -> Any:
-    """Without the quotes, if they are all around single words, as R writes them."""
-    field = f'("[^"\\s,;]+"|[^"{delimiter}]*)'
-    plainly = pc.match_substring_regex(lines, f"^{field}({delimiter}{field})*$")
-    return pc.replace_substring(lines, '"', "") if pc.all(plainly).as_py() else lines
-
-
-def _split(lines: Any, delimiter: str) -> Any:
-    if delimiter == " ":
-        lines = pc.utf8_trim_whitespace(lines)
-    if not (_has_quotes(lines) and _has_quotes(lines := _unquoted(lines, delimiter))):
-        return (
-            pc.utf8_split_whitespace(lines)
-            if delimiter == " "
-            else pc.split_pattern(lines, delimiter)
-        )
-    if delimiter == " ":
-        lines = pc.replace_substring(lines, "\t", " ")
-    # A reader for each line, so that a stray quote cannot swallow the lines after it.
-    rows = [
-        next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        for line in lines.to_pylist()
-    ]
-    return pa.array(rows, pa.list_(pa.large_string()))
-
-
 def _fields(line: Any, delimiter: str) -> list[str]:
-    fields = [field.strip() for field in _split(line, delimiter)[0].as_py()]
+    fields: list[str] = split(line, delimiter).flat().to_pylist()
     while fields and not fields[-1]:
         fields.pop()
     return fields
@@ -73,8 +43,8 @@ def _header(
                 continue
             first = first or (at, delimiter, names)
             # A title such as "Height by sample" passes too, but is wider than the line below it.
-            below = _split(lines[at + 1 : at + 2], delimiter).to_pylist()
-            if all(len(row) >= len(names) for row in below):
+            below = np.diff(split(lines[at + 1 : at + 2], delimiter).firsts)
+            if (below >= len(names)).all():
                 return at, delimiter, names
     return first
 
@@ -88,12 +58,12 @@ class _Layout:
     otherwise: str
 
     def cells(self, lines: Any, numbers: Ints, wanted: Collection[str]) -> pd.DataFrame:
-        rows, width = _split(lines, self.delimiter), len(self.names)
-        cells, offsets = rows.flatten(), np.asarray(rows.offsets)
+        cells, width = split(lines, self.delimiter), len(self.names)
+        offsets = cells.firsts
         starts, widths = offsets[:-1], np.diff(offsets)
         wrong = widths < width
         if (widths > width).any():
-            lengths = np.asarray(pc.binary_length(pc.utf8_trim_whitespace(cells)))
+            lengths = np.asarray(pc.binary_length(cells.flat()))
             filled = np.append(0, np.cumsum(lengths > 0))
             wrong |= filled[offsets[1:]] > filled[starts + np.minimum(widths, width)]
         if wrong.any():
@@ -104,7 +74,7 @@ class _Layout:
                 "delimiter, and NA for a missing value."
             )
         columns = {
-            k: pd.array(pc.utf8_trim_whitespace(cells.take(starts + k)), dtype="str")
+            k: pd.array(cells.column(k), dtype="str")
             for k, name in enumerate(self.names)
             if name and name in wanted
         }

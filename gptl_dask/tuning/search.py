@@ -53,7 +53,7 @@ class _Kept:
 
 @dataclass
 class Trial:
-    """A method's candidates so far. Those that failed to converge are only in `tried`."""
+    """A method's candidates so far. Those that cannot be used are only in `tried`."""
 
     method: Method
     options: Options
@@ -61,6 +61,7 @@ class Trial:
     settings: list[Setting] = field(default_factory=list)
     columns: list[Floats] = field(default_factory=list)
     kept: list[_Kept] = field(default_factory=list)
+    failed: int = 0  # To converge.
 
     @property
     def scores(self) -> Floats:
@@ -133,14 +134,16 @@ def _try(
         )
         finite = np.isfinite(pooled).all(axis=0)
         pooled = adjust(np.where(finite, pooled, 0))
-        finite &= judge.possible(pooled)
+        possible = judge.possible(pooled)
         found = [
             job.solvers[number].diagnostics(last[number])
             for job, last in zip(jobs, shared, strict=True)
         ]
         for row, setting in enumerate(solver.settings):
             trial.tried.append(setting)
-            if finite[row] and all(each[row].get("converged", 1) for each in found):
+            converged = finite[row] and all(each[row].get("converged", 1) for each in found)
+            trial.failed += not converged
+            if converged and possible[row]:
                 trial.settings.append(setting)
                 trial.columns.append(pooled[:, row])
                 if keep:
@@ -170,9 +173,9 @@ def search(
         if not wanted:
             break
     for trial in trials:
-        if failed := len(trial.tried) - len(trial.settings):
+        if failed := trial.failed:
             log.warning(
-                "%s: %d candidates diverged or did not converge, and are left out",
+                "%s: %d candidates did not converge, and are left out",
                 trial.method.name,
                 failed,
             )

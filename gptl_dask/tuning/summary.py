@@ -3,6 +3,10 @@
 A share q of the samples has q·X'y, plus noise of variance q(1 − q)·(y'y/n)·X'X. The rest train.
 A fit that knows the LD behind the noise exploits its sampling error, so where the panel has
 samples, one half gives the fit its LD, and the other gives the noise and the scores' variance.
+
+Real z-scores also stray from the LD, through unequal sample sizes or a panel that fits poorly. A
+split would leave that in both of its parts, where it would pass for signal. So it is measured, and
+added to the noise.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import linalg
 
 from gptl_dask.execution.executor import Executor
 from gptl_dask.passes.correlations import Correlations, root
@@ -22,6 +27,11 @@ from gptl_dask.variants.segments import Segments
 
 _MANY_VARIANTS = 50_000
 _SKETCH_ROWS = 2048
+_PROBES = 4
+_FLOOR = 0.02  # Shrinkage that is just enough to invert the LD.
+# Past these limits the reported accuracy was found to be inflated.
+_FEWEST_WITNESSES = 100
+_MOST_EXCESS = 0.02  # As a share of the mean z².
 _NOISE, _SIGNS = 4, 5  # Keys of random streams.
 
 
@@ -46,8 +56,26 @@ def _roots(ld: Correlations, segments: Segments, run: range) -> Iterator[tuple[s
         yield slice(segments.start[index] - first, segments.stop[index] - first), root(matrix)
 
 
-def _noise(ld: Correlations, segments: Segments, run: range, draws: Floats) -> Floats:
-    return np.vstack([factor @ draws[span] for span, factor in _roots(ld, segments, run)])
+def _noise(
+    fitted: Correlations,
+    other: Correlations,
+    segments: Segments,
+    run: range,
+    z: Floats,
+    draws: Floats,
+) -> tuple[Floats, Floats]:
+    """The draws with the other LD, and how far z, those, and plain draws lie off the fitted LD."""
+    noise, distances = np.empty_like(draws), np.zeros(3)
+    pairs = zip(_roots(other, segments, run), fitted.matrices(segments, run), strict=True)
+    for (span, factor), matrix in pairs:
+        noise[span] = factor @ draws[span]
+        probes = np.column_stack([z[span], noise[span, -_PROBES:], draws[span, -_PROBES:]])
+        pulls = linalg.cho_solve(
+            (root(matrix), True), probes.astype(np.float32), check_finite=False
+        )
+        squares = np.square(pulls, dtype=np.float64).sum(axis=0)
+        distances += [squares[0], *squares[1:].reshape(2, -1).mean(axis=1)]
+    return noise[:, :-_PROBES], distances
 
 
 @dataclass(frozen=True)
@@ -104,7 +132,7 @@ class SummarySplit:
     judge: Judge  # Of the scorers' rows, end to end.
     labels: Ints  # A fold for each of those, over which choices are cross-fitted.
     n: int  # The samples that are held out.
-    witnesses: int  # The panel's samples behind ‖Xb‖², or 0 if the fit saw the same LD.
+    witnesses: int  # The panel's samples behind ‖Xb‖², or 0 where accuracy would be inflated.
 
 
 def split(
@@ -122,27 +150,37 @@ def split(
     # One held-out fifth is cut in five again, so that choices can be cross-fitted within it.
     parts = FOLDS if fits == 1 else 1
     shares = np.append(np.full(fits * parts, share / parts), max(1 - fits * share, 0))
-    draws = (
-        np.random.default_rng([seed, _NOISE]).standard_normal((len(xy), len(shares))) * shares**0.5
-    )
-    draws -= draws.sum(axis=1, keepdims=True) * shares
+    rng = np.random.default_rng([seed, _NOISE])
+    shared, apart = rng.standard_normal((2, len(xy), len(shares))) * shares**0.5
+    for draws in shared, apart:
+        draws -= draws.sum(axis=1, keepdims=True) * shares
+    probes, unit = rng.standard_normal((len(xy), _PROBES)), np.sqrt(yy / whole.n * whole.diagonal)
+    z = xy / np.where(unit > 0, unit, 1)
 
-    trainings, scorers, is_product, labels = [], [], [], []
+    trainings, scorers, is_product, labels, excesses = [], [], [], [], []
     for fold in range(fits):
         spread: Scorer = _Sketch(ld, segments, seed)
-        fitted, other, factor = ld, ld, np.sqrt(share * whole.diagonal)
+        fitted, other, factor = ld, replace(ld, shrinkage=0), np.sqrt(share * whole.diagonal)
         if halves:
             half = halves[1 - fold % 2]
             fitted, other = replace(halves[fold % 2].ld, shrinkage=ld.shrinkage), half.ld
             spread = SampleScorer(half.panel, half.scored, half.mean)
             factor *= other.inverse_sd * (half.size / len(half.scored)) ** 0.5
-        own = draws[:, fold * parts : (fold + 1) * parts]
+        own = slice(fold * parts, (fold + 1) * parts)
+        draws, sharp = np.hstack([shared[:, own], probes]), replace(fitted, shrinkage=_FLOOR)
         tasks = [
-            partial(_noise, other, segments, run, own[segments.cores(run)])
+            partial(
+                _noise, sharp, other, segments, run, *(x[segments.cores(run)] for x in (z, draws))
+            )
             for run in segments.runs()
         ]
-        noise = np.vstack(executor.map("Splitting the statistics", tasks))
-        held = share / parts * xy[:, None] + np.sqrt(yy / whole.n * whole.diagonal)[:, None] * noise
+        noise, distances = zip(*executor.map("Splitting the statistics", tasks), strict=True)
+        seen, expected, plain = np.sum(distances, axis=0)
+        excess = max(seen - expected, 0) / plain
+        excesses.append(excess / max(np.mean(z * z), 1))
+        held = share / parts * xy[:, None] + unit[:, None] * (
+            np.vstack(noise) + excess**0.5 * apart[:, own]
+        )
         diagonal, n = (1 - share) * whole.diagonal, round((1 - share) * whole.n)
         trainings.append(
             replace(
@@ -155,7 +193,8 @@ def split(
         labels.append(fold + np.arange(scorers[-1].rows) % parts)
     product = np.concatenate(is_product)
     judge = Judge(product.astype(np.float64), ~product, product * yy * share / parts)
-    witnesses = sum(len(half.scored) for half in halves[::-1][:fits])
+    fair = halves and halves[1].size >= _FEWEST_WITNESSES and np.mean(excesses) <= _MOST_EXCESS
+    witnesses = sum(len(half.scored) for half in halves[::-1][:fits]) if fair else 0
     return SummarySplit(
         trainings,
         list(scorers),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from gptl_dask.types import Array, Bools, Floats, Ints
 from gptl_dask.variants.table import (
+    BLANK,
     COMPLEMENT,
     POSITIONAL_ID,
     allele_codes,
-    chromosome_codes,
+    is_placed,
     loci,
 )
 
@@ -25,7 +26,6 @@ _MATCHED, _ABSENT, _ALLELES, _STRAND, _REPEATED = range(len(REASONS))
 Frequencies: TypeAlias = Callable[[Ints, Ints], tuple[Floats, Floats]]
 """Those of the effect alleles, at rows of the source and of the target. NaN is unknown."""
 
-_NO_ID = ["", ".", "NA"]
 _BY_ID, _BY_POSITION = 4, 2  # A pair's rank is the sum of these, and 1 for the same strand.
 _STRAY_FLIPS = 0.01
 _MOST_REPEATS = 100  # An ID that occurs more often than this is a placeholder.
@@ -57,32 +57,34 @@ def _pairs(source: Array, target: Array) -> Ints:
     return np.asarray(rows * len(target) + order[firsts[source[rows] + 1] + within])
 
 
+def _unnamed(ids: "pd.Series[str]") -> "pd.Series[bool]":
+    return ids.str.lower().isin(BLANK)
+
+
+def _index_in(values: Any, distinct: Any) -> Array:
+    return np.asarray(pc.index_in(values, distinct).fill_null(-1))
+
+
 def _same_id(source: "pd.Series[str]", target: "pd.Series[str]") -> Ints:
-    codes, ids = pd.factorize(target.where(~target.isin(_NO_ID)))
-    found = pc.index_in(pa.array(source), pa.chunked_array(pa.array(ids.array)).combine_chunks())
-    return _pairs(np.asarray(found.fill_null(-1)), codes)
+    codes, ids = pd.factorize(target.where(~_unnamed(target)))
+    return _pairs(_index_in(pa.array(source), pa.array(ids.array)), codes)
 
 
 def _same_locus(source: Ints, target: Ints) -> Ints:
-    codes, places = pd.factorize(target)
-    found = pd.Index(places).get_indexer(pd.Index(source, copy=False))
-    found[source < 0] = -1
-    return _pairs(found, codes)
+    placed, codes = is_placed(target), np.full(len(target), -1)
+    codes[placed], places = pd.factorize(target[placed])
+    return _pairs(_index_in(pa.array(source), pa.array(places)), codes)
 
 
 def _candidates(source: pd.DataFrame, target: pd.DataFrame) -> tuple[Ints, Ints, Array, Bools]:
     """Pairs of rows with one ID or one position, their ranks, and which show another build."""
-    by_id = _same_id(source["id"], target["id"])
+    by_id, (own, theirs) = _same_id(source["id"], target["id"]), loci(source, target)
     s, t = np.divmod(by_id, len(target))
-    own, theirs = chromosome_codes(source["chromosome"], target["chromosome"])
-    own, theirs = own[s], theirs[t]
-    by_id = by_id[(own == theirs) | (own < 0) | (theirs < 0)]
-    own, theirs = loci(source, target)
+    by_id = by_id[(own[s] >> 40 == theirs[t] >> 40) | (own[s] < 0) | (theirs[t] < 0)]
     by_locus = _same_locus(own, theirs)
-    by_locus = by_locus[~pd.Index(by_locus).isin(by_id)]
-    s, t = np.divmod(np.append(by_id, by_locus), len(target))
+    s, t = np.divmod(np.append(by_id, by_locus[~pd.Index(by_locus).isin(by_id)]), len(target))
     own, theirs = own[s], theirs[t]
-    mapped = (own >= 0) & (theirs >= 0)
+    mapped = is_placed(own) & is_placed(theirs)
     rank = _BY_ID * (np.arange(len(s)) < len(by_id)) + _BY_POSITION * (mapped & (own == theirs))
     return s, t, rank.astype(np.int8), mapped & (own != theirs)
 
@@ -236,7 +238,7 @@ def match(
 
 def identifiable(table: pd.DataFrame) -> Bools:
     """The rows that a weights file could name, so that matching finds them again."""
-    found = ~(table["id"].duplicated(keep=False) | table["id"].isin(_NO_ID)).to_numpy()
+    found = ~(table["id"].duplicated(keep=False) | _unnamed(table["id"])).to_numpy()
     if not found.all():
         found[~found] = match(table[~found], table).outcome == _MATCHED
     return found

@@ -15,6 +15,9 @@ import pyarrow.compute as pc
 from gptl_dask.errors import GptlError
 from gptl_dask.types import Array, Bools, Ints
 
+BLANK = ("", ".", "na", "nan", "n/a", "#na", "#n/a", "null", "<na>")
+"""Ways to write a missing value, in lower case."""
+
 COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
 COLUMNS = ["id", "chromosome", "position", "effect_allele", "other_allele"]
 
@@ -53,6 +56,8 @@ def stated_build(given: str | None, stored: str | None) -> str | None:
 def with_positions(table: pd.DataFrame) -> pd.DataFrame:
     """Where there is no position, take one from an ID such as `chr1:12345:A:G`."""
     rows = np.flatnonzero(table["position"].to_numpy() == 0)
+    if not len(rows):
+        return table
     found = pc.extract_regex(pa.array(table["id"].iloc[rows]), POSITIONAL_ID)
     if not len(rows := rows[np.asarray(found.is_valid())]):
         return table
@@ -66,7 +71,7 @@ def with_positions(table: pd.DataFrame) -> pd.DataFrame:
 def chromosome_name(text: str) -> str:
     """One spelling for `chr1`, `01` and `1`. PLINK's 0, for no chromosome, becomes ""."""
     name = re.sub(r"^CHR", "", text.upper()).lstrip("0")
-    return "" if name in {".", "NA"} else name
+    return "" if name.lower() in BLANK else name
 
 
 def chromosome_codes(*columns: "pd.Series[str]") -> list[Ints]:
@@ -96,22 +101,23 @@ def _natural(name: str) -> tuple[bool, str]:
 
 
 def loci(*tables: pd.DataFrame) -> list[Ints]:
-    """A number for each chromosome and position, and −1 where either is unknown."""
+    """Chromosome·2⁴⁰ + position. It is negative with no chromosome, and 0 is no position."""
     codes = chromosome_codes(*(table["chromosome"] for table in tables))
     for code, table in zip(codes, tables, strict=True):
-        position = table["position"].to_numpy()
-        unknown = (code < 0) | (position <= 0)
         code <<= 40
-        code |= position
-        code[unknown] = -1
+        code |= table["position"].to_numpy()
     return codes
+
+
+def is_placed(places: Ints) -> Bools:
+    return (places > 0) & (places & ((1 << 40) - 1) > 0)
 
 
 def allele_codes(*columns: "pd.Series[str]") -> tuple[list[Ints], Array]:
     """Numbers for the alleles, whatever their case, −1 where unknown; and each number's text."""
     codes, texts = pd.factorize(pd.concat(columns, ignore_index=True))
     upper = texts.str.upper()
-    merged, names = pd.factorize(upper.where(~upper.isin(["", "0", ".", "NA"])))
+    merged, names = pd.factorize(upper.where(~texts.str.lower().isin([*BLANK, "0"])))
     ends = np.cumsum([len(column) for column in columns])
     return np.split(merged.astype(np.int64)[codes], ends[:-1]), names.to_numpy(object)
 

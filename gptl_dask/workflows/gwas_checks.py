@@ -43,7 +43,7 @@ class Results:
 def wrong_panel(name: str, panel: str, evidence: str) -> GptlError:
     return GptlError(
         f"{name} does not fit the LD panel {panel}: {evidence}. Use a panel of the GWAS's own "
-        "ancestry; from genotypes of several, choose with PANEL:keep=SET."
+        "ancestry, with several hundred samples; from genotypes of several, choose with PANEL:keep=SET."
     )
 
 

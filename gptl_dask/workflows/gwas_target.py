@@ -97,7 +97,7 @@ class GwasFitting:
         if before >= 50 and 4 * len(sieve.results) < 3 * before:
             evidence = f"{before - len(sieve.results):,} of {before:,} variants differ in frequency or variance"
             raise checks.wrong_panel(name, panel.name, evidence)
-        return {"fst": None if np.isnan(fst) else fst}
+        return {"fst": None if np.isnan(fst) else fst, "distant": bool(fst > checks.DISTANT)}
 
     def _concord(
         self, executor: Executor, sieve: _Sieve, panel: LdPanel, linkage: Linkage

@@ -122,11 +122,17 @@ class StatisticsTarget(Target):
                 "Statistics in overlapping windows cannot be split for tuning. Use blocks, or add "
                 "--genotypes and --pheno of other people."
             )
-        if not self.halves:
-            log.info("The LD has no samples to divide, so the tuning gives no fair accuracy")
-        return summary.split(
+        split = summary.split(
             executor, statistics, self.correlations, self.halves, self.folds, self.seed
         )
+        if self.facts.get("gwas", {}).get("distant"):
+            split = replace(split, witnesses=0)
+        if not split.witnesses:
+            cause = (
+                "is small, or fits the GWAS poorly" if self.halves else "has no samples to divide"
+            )
+            log.info("Tuning gives no fair accuracy, since the LD panel %s", cause)
+        return split
 
     def training(
         self, executor: Executor, trait: str, priors: Priors, splits: Splits | None, plan: Plan

@@ -1,0 +1,106 @@
+"""Coalescent populations whose LD is known, so that a score's true R² can be computed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gptl_dask.types import Array, Floats
+from gptl_dask.workflows.simulation import variant_table, write_fileset
+
+REGIONS, TYPED, UNTYPED, HAPLOTYPES = 40, 200, 50, 3000
+NAMES = ("source", "target")
+
+
+def _region(seed: int) -> Array:
+    """Two populations 2,000 generations apart, of which the source has been much smaller."""
+    import msprime
+
+    history = msprime.Demography()
+    for name, size in (*zip(NAMES, (5000, 20_000), strict=True), ("ancestors", 12_000)):
+        history.add_population(name=name, initial_size=size)
+    history.add_population_split(2000, derived=NAMES, ancestral="ancestors")
+    trees = msprime.sim_ancestry(
+        dict.fromkeys(NAMES, HAPLOTYPES // 2), demography=history, sequence_length=4e5,
+        recombination_rate=1e-8, random_seed=seed,
+    )  # fmt: skip
+    calls = msprime.sim_mutations(
+        trees, 1.25e-8, model="binary", random_seed=seed
+    ).genotype_matrix()
+    calls = calls.astype(np.int8).reshape(-1, 2, HAPLOTYPES)
+    common = np.flatnonzero((np.abs(calls.mean(axis=2) - 0.5) < 0.48).all(axis=1))
+    chosen = np.random.default_rng(seed).choice(common, TYPED + UNTYPED, replace=False)
+    return calls[np.append(np.sort(chosen[:TYPED]), chosen[TYPED:])].transpose(1, 0, 2)
+
+
+@dataclass(frozen=True)
+class Population:
+    """People draw two haplotypes in each region. Only untyped variants are causal."""
+
+    haplotypes: Array  # [region, variant, haplotype]
+    covariance: Floats  # [region, variant, variant], of allele counts.
+
+    @property
+    def variants(self) -> pd.DataFrame:
+        return variant_table(REGIONS * TYPED, 4)
+
+    def scaled(self, causal: Floats, heritability: float) -> Floats:
+        """Effects on the untyped variants, for a trait of variance 1."""
+        effects = np.pad(causal, ((0, 0), (TYPED, 0)))
+        return effects * (heritability / self._product(effects, effects)) ** 0.5
+
+    def _product(self, a: Floats, b: Floats) -> float:
+        return float(np.einsum("ri,rij,rj->", a, self.covariance, b, optimize=True))
+
+    def true_r2(self, weights: pd.DataFrame, effects: Floats) -> float:
+        sign = np.where(weights["effect_allele"] == "A", 1, -1)
+        typed = (sign * weights["effect_weight"]).set_axis(weights["rsID"])
+        typed = typed.reindex(self.variants["id"], fill_value=0).to_numpy().reshape(REGIONS, TYPED)
+        own = np.pad(typed, ((0, 0), (0, UNTYPED)))
+        return self._product(own, effects) ** 2 / (self._product(own, own) or 1)
+
+    def cohort(
+        self, rng: np.random.Generator, prefix: Path, n: int, effects: Floats
+    ) -> pd.DataFrame:
+        """Write a fileset, and return its trait."""
+        counts = np.array(
+            [
+                h[:, rng.integers(HAPLOTYPES, size=(2, n))].sum(axis=1, dtype=np.int8)
+                for h in self.haplotypes
+            ]
+        )
+        ids = [f"{prefix.name}{k}" for k in range(n)]
+        write_fileset(prefix, ids, self.variants, iter(counts[:, :TYPED]))
+        noise = (1 - self._product(effects, effects)) ** 0.5 * rng.standard_normal(n)
+        return pd.DataFrame(
+            {"IID": ids, "y": sum(e @ c for e, c in zip(effects, counts, strict=True)) + noise}
+        )
+
+    def gwas(self, rng: np.random.Generator, n: int, effects: Floats) -> pd.DataFrame:
+        """From the limiting distribution of X'y, so that n costs nothing."""
+        typed = self.haplotypes[:, :TYPED]
+        centred = typed - typed.mean(axis=2, keepdims=True)
+        noise = (
+            centred @ rng.standard_normal((REGIONS, HAPLOTYPES, 1)) * (2 / HAPLOTYPES / n) ** 0.5
+        )
+        product = ((self.covariance @ effects[..., None])[:, :TYPED] + noise).ravel()
+        variance = 2 * typed.var(axis=2).ravel()
+        return self.variants.assign(
+            beta=product / variance,
+            standard_error=np.sqrt((1 - product**2 / variance) / (n - 2) / variance),
+            effect_allele_frequency=typed.mean(axis=2).ravel(),
+            n=n,
+        )
+
+
+def populations(folder: Path) -> list[Population]:
+    """The source and the target."""
+    path = folder / "haplotypes.npy"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        np.save(path, np.stack([_region(seed + 1) for seed in range(REGIONS)], axis=1))
+    return [
+        Population(each, np.array([2 * np.cov(h, bias=True) for h in each]))
+        for each in np.load(path)
+    ]

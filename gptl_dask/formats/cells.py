@@ -1,0 +1,70 @@
+"""Cutting lines into cells."""
+
+import csv
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gptl_dask.formats.lines import slices, text_bytes
+from gptl_dask.kernels.text import cut
+from gptl_dask.types import Bytes, Ints
+
+
+def _has_quotes(lines: Any) -> bool:
+    return bool((text_bytes(lines)[0] == ord('"')).any())
+
+
+def _unquoted(lines: Any, delimiter: str) -> Any:
+    """Without the quotes, if they are all around single words, as R writes them."""
+    field = f'("[^"\\s,;]+"|[^"{delimiter}]*)'
+    plainly = pc.match_substring_regex(lines, f"^{field}({delimiter}{field})*$")
+    return pc.replace_substring(lines, '"', "") if pc.all(plainly).as_py() else lines
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Rows of cells, end to end."""
+
+    data: Bytes
+    edges: Ints  # Where each row starts.
+    stops: Ints  # Where each cell stops.
+    firsts: Ints  # The first cell of each row, and the end of the last.
+
+    @cached_property
+    def _is_ascii(self) -> bool:
+        return bool(self.data.max(initial=0) < 128)
+
+    def _take(self, starts: Ints, stops: Ints) -> Any:
+        cells = slices(self.data, starts, stops, trim=True)
+        return cells if self._is_ascii else pc.utf8_trim_whitespace(cells)
+
+    def column(self, index: int) -> Any:
+        at = self.firsts[:-1] + index
+        return self._take(self.stops[at - 1] + 1 if index else self.edges[:-1], self.stops[at])
+
+    def flat(self) -> Any:
+        starts = np.roll(self.stops, 1) + 1
+        starts[self.firsts[:-1]] = self.edges[:-1]
+        return self._take(starts, self.stops)
+
+
+def split(lines: Any, delimiter: str) -> Cells:
+    """A space stands for any run of spaces and tabs."""
+    if delimiter == " ":
+        lines = pc.utf8_trim_whitespace(lines)
+    if _has_quotes(lines) and _has_quotes(lines := _unquoted(lines, delimiter)):
+        if delimiter == " ":
+            lines = pc.replace_substring(lines, "\t", " ")
+        # A reader for each line, so that a stray quote cannot swallow the lines after it.
+        rows = [
+            "\0".join(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+            for line in lines.to_pylist()
+        ]
+        lines, delimiter = pa.array(rows, pa.large_string()), "\0"
+    data, edges = text_bytes(lines)
+    marks = np.count_nonzero(data <= ord(" ") if delimiter == " " else data == ord(delimiter))
+    return Cells(data, edges, *cut(data, edges, ord(delimiter), int(marks)))
