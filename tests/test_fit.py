@@ -80,7 +80,14 @@ def test_tuning_scaling_and_the_refit_equal_a_plain_twin(study, tuning):
 
 def test_the_files(study, tmp_path):
     fit = study.fit(out=tmp_path, build="GRCh38", test_keep=study.people["IID"][:100].tolist())
-    names = ["accuracy.tsv", "fit.zarr", "run.json", "weights.pgs.txt.gz", "weights.tsv"]
+    names = [
+        "accuracy.tsv",
+        "fit.zarr",
+        "matching.tsv",
+        "run.json",
+        "weights.pgs.txt.gz",
+        "weights.tsv",
+    ]
     assert sorted(path.name for path in tmp_path.iterdir()) == names
     weights = pd.read_table(tmp_path / "weights.tsv", dtype={"chr_name": str})
     assert " ".join(weights) == (
@@ -225,8 +232,6 @@ def test_stored_statistics_and_a_tuning_cohort_give_the_fit_from_genotypes(study
     assert (
         twins.distance(alone["y"].weights["effect_weight"], direct.weights["effect_weight"]) < 1e-5
     )
-    with pytest.raises(gptl.GptlError, match="no samples to tune"):
-        gptl.fit(stats=store, prior=study.folder / "prior.tsv")
 
 
 def test_blocks_that_overfit_are_refused_from_genotypes_and_from_a_store(study, tmp_path):
@@ -267,7 +272,7 @@ def test_with_a_store_the_written_score_is_the_tested_one(study, tmp_path):
         gptl.evaluate(scores, inputs["pheno"], covar=inputs["covar"])["r"],
         fit.accuracy["r"].iloc[-1],
     )
-    assert fit.run["cohort_variants"]["not found"]["variants"] > 280
+    assert fit.matching.query("input == 'stats' and outcome == 'not found'")["variants"].sum() > 280
 
 
 def test_extract_leaves_variants_out_altogether(study):

@@ -12,6 +12,7 @@ import gptl_dask as gptl
 import twins
 from gptl_dask.formats.relatives import from_fid, read_groups
 from gptl_dask.tuning import ensemble, metrics
+from gptl_dask.tuning.judge import Judge
 from gptl_dask.tuning.splits import divide
 
 
@@ -81,10 +82,10 @@ def test_the_ensemble_is_least_squares_without_negative_weights():
     y = twins.residuals(scores @ [0.5, 2e-3, -400, 1] + rng.normal(size=400))
     members = [scores[:, [0]], scores[:, [2, 1]], scores[:, [2]], scores[:, [3]]]
     eligible = np.array([True, True, True, False])
-    choice = ensemble.choose(y, members, eligible, True)
+    choice = ensemble.choose(Judge.of(y), members, eligible, True)
     assert choice.picks == [0, 1, 0, 0]
     assert_allclose(choice.weights, [*np.linalg.lstsq(scores[:, :2], y)[0], 0, 0], rtol=1e-3)
-    alone = ensemble.choose(y, members, eligible, False)
+    alone = ensemble.choose(Judge.of(y), members, eligible, False)
     assert_allclose(alone.weights, [0, np.linalg.lstsq(scores[:, [1]], y)[0][0], 0, 0])
 
 
@@ -92,10 +93,10 @@ def test_a_folds_own_trait_has_no_part_in_its_cross_fitted_score():
     rng, folds = np.random.default_rng(1), np.arange(200) % 5
     members, y = [rng.normal(size=(200, 50)) for _ in range(3)], rng.normal(size=200)
     eligible = np.ones(3, bool)
-    overall = ensemble.choose(y, members, eligible, True)
-    before = ensemble.cross_fitted(y, members, eligible, True, folds, overall)
+    overall = ensemble.choose(Judge.of(y), members, eligible, True)
+    before = ensemble.cross_fitted(Judge.of(y), members, eligible, True, folds, overall)
     after = ensemble.cross_fitted(
-        np.where(folds == 2, -9 * y, y), members, eligible, True, folds, overall
+        Judge.of(np.where(folds == 2, -9 * y, y)), members, eligible, True, folds, overall
     )
     assert (before[folds == 2] == after[folds == 2]).all()
     assert (before[folds != 2] != after[folds != 2]).any()
@@ -107,7 +108,11 @@ def test_errors_and_intervals_match_the_spread_over_repeats():
     for _ in range(600):
         values = twins.residuals(rng.multivariate_normal(np.zeros(3), covariance, 500))
         given = (values[:, 0], values[:, 1:], 499)
-        rows.append(metrics.accuracy(*given).join(metrics.intervals(*given)).iloc[1])
+        rows.append(
+            metrics.accuracy(Judge.of(given[0]), given[1], len(given[0]), given[2])
+            .join(metrics.intervals(*given))
+            .iloc[1]
+        )
     rows = pd.DataFrame(rows)
     assert_allclose(rows["r2_se"].mean(), rows["r2"].std(), rtol=0.1)
     assert 0.92 < ((rows["r_low"] < 0.4) & (rows["r_high"] > 0.4)).mean() < 0.98

@@ -15,8 +15,8 @@ from gptl_dask.types import Bytes, Ints, StrPath
 
 LONGEST_LINE = 4_000_000
 LARGEST_TEXT = 64 * 10**9
-MOST_EXPANSION = 500
-"""Tables shrink 3 to 30 times, and one of mostly missing values about 100 times."""
+MOST_EXPANSION = 200
+"""Most tables shrink 3 to 30 times."""
 
 _BATCH = 1 << 22
 _UNCHECKED = 1 << 26  # Up to this much text, a file's expansion says little and costs little.
