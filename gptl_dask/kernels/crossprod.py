@@ -46,6 +46,20 @@ class Operand(NamedTuple):
     by_sample: Words
     starts: Ints
     missing: Ints  # The sample of each missing call.
+
+
+class Products(NamedTuple):
+    """The raw sums of two tiles, for each part. With no missing call, only `called` has any."""
+
+    called: Array  # Z'Z: [part, row, column]
+    forward: Array  # M'Z and M'M: [part, row, 2, column]
+    backward: Array  # The same, with rows and columns exchanged.
+    unit: int  # The z of one allele.
+
+
+class Adjustment(NamedTuple):
+    """What turns one tile's raw sums into each split's."""
+
     mean: Floats  # [split, variant]
     projection: Floats  # [split, covariate, variant]: Q'X, with Q an orthonormal basis
     varies: Bools  # [split, variant]
@@ -167,21 +181,10 @@ def _missing_products(own: Operand, other: Words, start: int, stop: int) -> Arra
 
 
 @kernel
-def cross_tiles(
-    rows: Operand,
-    columns: Operand,
-    same: bool,
-    lo: Ints,
-    hi: Ints,
-    bounds: Ints,
-    member: Bools,
-    offsets: Ints,
-    out: Singles,
-) -> None:
-    """Write adjusted X'X[r, c] to `out[split, offsets[r] + c]`, for c from `lo[r]` up to `hi[r]`.
-
-    A split is the parts that `member` marks. A row that is not wanted has lo = 256 and hi = 0.
-    """
+def raw_products(
+    rows: Operand, columns: Operand, same: bool, lo: Ints, hi: Ints, bounds: Ints
+) -> Products:
+    """For the columns from `lo[r]` up to `hi[r]`. An unwanted row has lo = 256 and hi = 0."""
     called = _called_products(rows.planes, columns.planes, lo, hi, bounds)
     incomplete = len(rows.missing) + len(columns.missing) > 0
     forward = backward = np.zeros((0, 0, 0, 0), np.int32)
@@ -191,7 +194,26 @@ def cross_tiles(
         wanted = np.flatnonzero(hi)
         forward = _missing_products(rows, columns.by_sample, wanted[0], wanted[-1] + 1)
         backward = _missing_products(columns, rows.by_sample, lo.min(), hi.max())
-    sums = np.empty((4, TILE))
+    return Products(called, forward, backward, 1)
+
+
+@kernel
+def adjust(
+    raw: Products,
+    rows: Adjustment,
+    columns: Adjustment,
+    lo: Ints,
+    hi: Ints,
+    member: Bools,
+    offsets: Ints,
+    out: Singles,
+) -> None:
+    """Write adjusted X'X[r, c] to `out[split, offsets[r] + c]`, for c from `lo[r]` up to `hi[r]`.
+
+    A split is the parts that `member` marks.
+    """
+    called, forward, backward, unit = raw
+    incomplete, sums = len(forward) > 0, np.empty((4, TILE))
     for r in range(TILE):
         span = range(np.uint64(lo[r]), np.uint64(hi[r]))
         for split in range(len(member)):
@@ -207,6 +229,11 @@ def cross_tiles(
                             sums[2, c] += forward[part, r, 1, c]
                         for c in span:
                             sums[3, c] += backward[part, c, 0, r]
+            if unit != 1:
+                for c in span:
+                    sums[0, c] /= unit * unit
+                    sums[1, c] /= unit
+                    sums[3, c] /= unit
             mean = rows.mean[split, r]
             for c in span:
                 other = columns.mean[split, c]

@@ -9,39 +9,40 @@ from pathlib import Path
 import numpy as np
 
 from gptl_dask.execution.executor import Executor
-from gptl_dask.kernels.crossprod import Operand, cross_tiles, to_planes
+from gptl_dask.kernels.crossprod import Adjustment, adjust
 from gptl_dask.kernels.ld import Ld, from_rows
-from gptl_dask.kernels.tiles import TILE, decode
+from gptl_dask.kernels.tiles import TILE
 from gptl_dask.passes.design import Design
 from gptl_dask.passes.moments import Moments, joined, measure
 from gptl_dask.passes.panel import Panel
+from gptl_dask.passes.raw import Factor
 from gptl_dask.stores.statistics import StoredLd, row_offsets, unpack, write_skyline
-from gptl_dask.types import Ints, Singles
+from gptl_dask.types import Floats, Ints, Singles
 from gptl_dask.variants.segments import Segments
 
 _TASK_PRODUCTS = 1e11
 _TASK_ENTRIES = 1 << 21
+_HELD_DOSAGES = 1 << 29
 
 
 @dataclass(frozen=True)
 class _Side:
     start: int
     stop: int
-    operand: Operand
+    factor: Factor
+    adjustment: Adjustment
     moments: Moments
 
 
 def _sides(panel: Panel, start: int, stop: int, design: Design) -> Iterator[_Side]:
     for raw in panel[start:stop].tiles():
         tile = measure(raw, design, arrange=True)
-        calls = tile.calls
-        assert calls
-        operand = Operand(
-            to_planes(calls.by_variant), calls.by_sample, calls.starts, design.order[calls.missing],
-            tile.fill, tile.projection, tile.varies,
+        assert tile.calls
+        side = _Side(
+            start + raw.span.start, start + raw.span.stop, tile.calls.factor(design),
+            Adjustment(tile.fill, tile.projection, tile.varies), tile.moments,
         )  # fmt: skip
-        side = _Side(start + raw.span.start, start + raw.span.stop, operand, tile.moments)
-        del tile, calls  # Frees the form by variant, whose memory the next tile can then reuse.
+        del tile, raw  # Frees the other forms, whose memory the next tile can then reuse.
         yield side
 
 
@@ -51,6 +52,14 @@ def skyline(panel: Panel, first: Ints, design: Design) -> tuple[Singles, Moments
     Row i starts at column `first[i]`, which must not decrease.
     """
     start = len(panel) - len(first)
+    most = TILE * max(2, _HELD_DOSAGES // (TILE * len(design.order)))
+    if panel.calls.dosages and len(first) > most:
+        # A block's dosages may not fit in memory, so its earlier tiles are read again.
+        bands = [
+            skyline(panel[: start + top + most], first[top : top + most], design)
+            for top in range(0, len(first), most)
+        ]
+        return np.hstack([rows for rows, _ in bands]), joined([found for _, found in bands])
     offsets = row_offsets(first, start)
     out = np.empty((len(design.member), offsets[-1]), np.float32)
 
@@ -64,10 +73,8 @@ def skyline(panel: Panel, first: Ints, design: Design) -> tuple[Singles, Moments
         unwanted = lo >= hi
         lo[unwanted], hi[unwanted] = TILE, 0
         if not unwanted.all():
-            cross_tiles(
-                rows.operand, columns.operand, rows is columns, lo, hi,
-                design.bounds, design.member, at, out,
-            )  # fmt: skip
+            raw = rows.factor.cross(columns.factor, lo, hi, design.bounds)
+            adjust(raw, rows.adjustment, columns.adjustment, lo, hi, design.member, at, out)
 
     held: list[_Side] = []
     pieces = []
@@ -155,11 +162,11 @@ class ImplicitLd(ComputedLd):
         design = self._alone()
         slots, basis = design.slots(0), design.split_basis(0)
 
-        def adjusted(panel: Panel) -> Iterator[Singles]:
+        def adjusted(panel: Panel) -> Iterator[Floats]:
             for raw in panel.tiles():
-                size, tile = len(raw.packed), measure(raw, design, arrange=True)
+                size, tile = raw.span.stop - raw.span.start, measure(raw, design, arrange=True)
                 assert tile.calls
-                values = decode(tile.calls.by_variant, slots, tile.fill[0, :size])
+                values = tile.calls.decode(slots, tile.fill[0, :size])
                 values -= (basis @ tile.projection[0, :, :size]).T
                 yield values * tile.varies[0, :size, None]
 

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from gptl_dask.execution.executor import Executor
-from gptl_dask.kernels import tiles
-from gptl_dask.kernels.products import from_lanes, sum_over_samples
+from gptl_dask.kernels.products import from_lanes
 from gptl_dask.passes.design import Design
-from gptl_dask.passes.panel import Panel, RawTile
-from gptl_dask.types import Array, Bools, Floats, Ints, Words
+from gptl_dask.passes.panel import Panel
+from gptl_dask.passes.raw import Arranged, RawTile
+from gptl_dask.types import Bools, Floats
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,6 @@ def joined(pieces: Sequence[Moments]) -> Moments:
 
 
 @dataclass(frozen=True)
-class Arranged:
-    by_sample: Words  # All the samples of the file.
-    by_variant: Words  # The design's slots.
-    starts: Ints
-    missing: Array
-
-
-@dataclass(frozen=True)
 class Tile:
     """A tile of the design's samples. Arrays have 256 variants, of which `moments` has the real."""
 
@@ -50,14 +42,8 @@ class Tile:
 
 def measure(raw: RawTile, design: Design, *, arrange: bool) -> Tile:
     """The calls are arranged if that is asked for, or if the design has columns to multiply."""
-    size, calls = len(raw.packed), None
-    counts = tiles.count(raw.packed, raw.flip, design.masks, design.part_sizes)
-    if arrange or len(design.columns):
-        by_sample = raw.by_sample()
-        by_variant = tiles.by_variant(by_sample, design.order)
-        calls = Arranged(
-            by_sample, by_variant, *tiles.list_missing(by_variant, design.bounds, counts)
-        )
+    size = raw.span.stop - raw.span.start
+    counts, calls = raw.count(design, arrange=arrange or len(design.columns) > 0)
 
     member = design.member.astype(np.float64)
     n = (member @ design.part_sizes)[:, None]
@@ -68,9 +54,7 @@ def measure(raw: RawTile, design: Design, *, arrange: bool) -> Tile:
     products = np.empty((*fill.shape, k + len(member) * design.responses))
     products[..., 0] = fill * n * design.basis[0, 0]
     if calls and len(design.columns):
-        sums = sum_over_samples(
-            calls.by_variant, design.bounds, calls.starts, calls.missing, design.columns
-        )
+        sums = calls.times_columns(design)
         called, uncalled = (
             from_lanes(np.tensordot(member, part, 1), products.shape[2] - 1) for part in sums
         )

@@ -5,25 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gptl_dask.formats.genotypes import Calls
-from gptl_dask.kernels import tiles
+from gptl_dask.formats.genotypes import Calls, row_bytes
+from gptl_dask.kernels.encode import MISSING
 from gptl_dask.kernels.tiles import TILE
-from gptl_dask.types import Bools, Bytes, Ints, Words
+from gptl_dask.passes.raw import DosageTile, PackedTile, RawTile
+from gptl_dask.types import Bools, Bytes, Ints
 
 _READ_BYTES = 8 << 20
 _ALL_MISSING = 0b01010101
-
-
-@dataclass(frozen=True)
-class RawTile:
-    """Up to 256 variants as they were read. Counting needs no more than that."""
-
-    span: slice
-    packed: Bytes
-    flip: Bools
-
-    def by_sample(self) -> Words:
-        return tiles.by_sample(self.packed, self.flip)
 
 
 @dataclass(frozen=True)
@@ -46,21 +35,24 @@ class Panel:
     def _read(self) -> Bytes:
         if self.rows[0] >= 0 and (np.diff(self.rows) > 0).all():
             return self.calls.read(self.rows)
-        packed = np.full((len(self), -(-self.calls.n_samples // 4)), _ALL_MISSING, np.uint8)
+        blank = MISSING if self.calls.dosages else _ALL_MISSING
+        data = np.full((len(self), row_bytes(self.calls)), blank, np.uint8)
         present = self.rows >= 0
         rows, places = np.unique(self.rows[present], return_inverse=True)
-        packed[present] = self.calls.read(rows)[places]
-        return packed
+        data[present] = self.calls.read(rows)[places]
+        return data
 
     def tiles(self) -> Iterator[RawTile]:
-        slab = TILE * max(1, 4 * _READ_BYTES // (TILE * self.calls.n_samples))
+        kind = DosageTile if self.calls.dosages else PackedTile
+        slab = TILE * max(1, _READ_BYTES // (TILE * row_bytes(self.calls)))
         for top in range(0, len(self), slab):
-            packed = self[top : top + slab]._read()
-            for start in range(0, len(packed), TILE):
-                span = slice(top + start, top + min(start + TILE, len(packed)))
-                yield RawTile(span, packed[start : start + TILE], self.flip[span])
+            data = self[top : top + slab]._read()
+            for start in range(0, len(data), TILE):
+                span = slice(top + start, top + min(start + TILE, len(data)))
+                yield kind(span, data[start : start + TILE], self.flip[span])
 
     def runs(self) -> list[slice]:
-        """Tasks of about 2²⁸ calls. No option changes them, so none changes a sum over them."""
-        length = TILE * int(np.clip((1 << 28) // (TILE * self.calls.n_samples), 8, 64))
+        """Tasks of about 2²⁶ bytes. No option changes them, so none changes a sum over them."""
+        calls, least = (1 << 26, 2) if self.calls.dosages else (1 << 28, 8)
+        length = TILE * int(np.clip(calls // (TILE * self.calls.n_samples), least, 64))
         return [slice(start, start + length) for start in range(0, len(self), length)]

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from gptl_dask.execution.executor import Executor
-from gptl_dask.kernels.products import from_lanes, sum_over_variants, to_lanes
+from gptl_dask.kernels.products import from_lanes, to_lanes
 from gptl_dask.kernels.tiles import TILE
 from gptl_dask.passes.design import make_design
 from gptl_dask.passes.moments import moments
@@ -26,7 +26,7 @@ def centred_scores(panel: Panel, samples: Ints, weights: Array, mean: Floats) ->
         padded = np.zeros((2, TILE, columns), weights.dtype)
         padded[0, : span.stop - span.start] = weights[span]
         padded[1, : span.stop - span.start] = weights[span] * (mean[span] - 1)
-        sum_over_variants(raw.by_sample(), samples, to_lanes(padded[0]), to_lanes(padded[1]), out)
+        raw.add_scores(samples, to_lanes(padded[0]), to_lanes(padded[1]), out)
         offset += padded[1].sum(axis=0, dtype=np.float64)
     return np.asarray(from_lanes(out, columns) - offset)
 

@@ -1,8 +1,10 @@
-"""The genotype store: a `.bed`'s bytes, chunked by variant, with its tables."""
+"""The genotype store: a `.bed`'s bytes or dosage bytes, chunked by variant, with its tables."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
@@ -10,16 +12,22 @@ import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError
-from gptl_dask.formats.genotypes import Calls, Genotypes
-from gptl_dask.formats.plink import open_plink
+from gptl_dask.formats import filesets
+from gptl_dask.formats.genotypes import Calls, Genotypes, described, row_bytes
 from gptl_dask.stores import base
 from gptl_dask.types import Bytes, Ints, StrPath
 
+log = logging.getLogger(__name__)
+
 KIND = "genotypes"
-_CALLS = "call_packed"
-_CHUNK_BYTES = 4 << 20
+_PACKED, _DOSAGE = "call_packed", "call_dosage"
+_CHUNK_CALLS = 16 << 20
 
 GenotypeSource: TypeAlias = "base.StoreSource | Sequence[StrPath]"
+
+
+def _array(calls: Calls) -> str:
+    return _DOSAGE if calls.dosages else _PACKED
 
 
 @dataclass(frozen=True)
@@ -27,24 +35,26 @@ class StoredCalls:
     path: str
     n_samples: int
     chunk: int
+    dosages: bool
 
     def read(self, rows: Ints) -> Bytes:
         # One chunk at a time, so that Zarr's own threads do not exceed --threads.
-        out = np.empty((len(rows), -(-self.n_samples // 4)), np.uint8)
+        out = np.empty((len(rows), row_bytes(self)), np.uint8)
         edges = np.flatnonzero(np.diff(rows // self.chunk, prepend=-1, append=-1))
         for a, b in pairwise(edges):
-            block = base.read_array(self.path, _CALLS, slice(rows[a], rows[b - 1] + 1))
+            block = base.read_array(self.path, _array(self), slice(rows[a], rows[b - 1] + 1))
             out[a:b] = block if len(block) == b - a else block[rows[a:b] - rows[a]]
         return out
 
 
 def create(path: Path, genotypes: Genotypes, chunk: int | None) -> int:
     """Write the tables and make room for the calls. Returns the variants in a chunk."""
-    shape = (len(genotypes.variants), -(-len(genotypes.samples) // 4))
-    chunk = min(chunk or 1 << max(_CHUNK_BYTES // shape[1], 1).bit_length() - 1, shape[0])
-    base.create_array(
-        path, _CALLS, ["variants", "sample_bytes"], shape, (chunk, shape[1]), np.uint8
-    )
+    calls = genotypes.calls
+    shape = (len(genotypes.variants), row_bytes(calls))
+    usual = 1 << max(_CHUNK_CALLS // calls.n_samples, 1).bit_length() - 1
+    chunk = min(chunk or usual, shape[0])
+    dimensions = ["variants", "samples" if calls.dosages else "sample_bytes"]
+    base.create_array(path, _array(calls), dimensions, shape, (chunk, shape[1]), np.uint8)
     samples = {
         "sample_id": (["samples"], genotypes.samples["IID"]),
         "sample_family": (["samples"], genotypes.samples["FID"]),
@@ -55,32 +65,58 @@ def create(path: Path, genotypes: Genotypes, chunk: int | None) -> int:
 
 def copy_chunks(calls: Calls, path: Path, rows: range) -> None:
     """Copy a run of whole chunks."""
-    array = base.open_array(path, _CALLS, "r+")
+    array = base.open_array(path, _array(calls), "r+")
     for start in range(rows.start, rows.stop, array.chunks[0]):
         stop = min(start + array.chunks[0], rows.stop)
         array[start:stop] = calls.read(np.arange(start, stop))
 
 
-def open_genotypes(source: GenotypeSource) -> Genotypes:
-    """A store, or PLINK filesets."""
-    if isinstance(source, Sequence) and not isinstance(source, str):
-        names = [str(name) for name in source]
-    else:
-        names = [base.location(source)]
-    if not names:
-        raise GptlError("No genotypes are given.")
-    folders = [n for n in names if Path(n).is_dir() and not Path(n + ".bed").exists()]
-    if not folders:
-        return open_plink(names)
-    if len(names) > 1:
-        raise GptlError(
-            f"{folders[0]} is a store, and cannot be joined with other genotypes. "
-            "Give all the filesets to one `gptl convert`."
-        )
-    path = names[0]
+def _is_store(name: str) -> bool:
+    """Whether a name is to be opened as a store. A fileset with that prefix comes first."""
+    if not Path(name).is_dir():
+        return False
+    if not base.attributes(name):
+        return not filesets.names_files(name)
+    return not filesets.is_prefix(name)
+
+
+def is_genotypes(name: str) -> bool:
+    """Whether a name stands for genotypes, of any kind. They are not opened or checked."""
+    if _is_store(name):
+        return base.attributes(name).get("gptl_format") == KIND
+    return filesets.names_files(name)
+
+
+def _open_store(path: str) -> Genotypes:
     build = base.check(path, KIND).get("genome_build")
     columns = {"FID": "sample_family", "IID": "sample_id"}
     samples = pd.DataFrame({k: base.text(base.read_array(path, v)) for k, v in columns.items()})
-    chunk = base.open_array(path, _CALLS).chunks[0]
-    calls = StoredCalls(str(Path(path).resolve()), len(samples), chunk)
-    return Genotypes(path, calls, base.read_variants(path), samples, build)
+    dosages = Path(path, _DOSAGE).exists()
+    chunk = base.open_array(path, _DOSAGE if dosages else _PACKED).chunks[0]
+    calls = StoredCalls(str(Path(path).resolve()), len(samples), chunk, dosages)
+    kind = described([f"store of {KIND}"], calls)
+    return Genotypes(path, calls, base.read_variants(path), samples, build, kind)
+
+
+def open_genotypes(source: GenotypeSource) -> Genotypes:
+    """A store; or PLINK, BGEN and VCF Zarr files with the same samples, as one."""
+    if isinstance(source, str | PathLike):
+        names = [str(source)]
+    elif isinstance(source, Sequence):
+        names = [str(name) for name in source]
+    else:
+        return _open_store(base.location(source))
+    if not names:
+        raise GptlError("No genotypes are given.")
+    stores = [name for name in names if _is_store(name)]
+    if not stores:
+        for name in names:
+            if base.attributes(name).get("gptl_format") == KIND:
+                log.warning("%s is read as a prefix. For the store, write %s/", name, name)
+        return filesets.open_filesets(names)
+    if len(names) > 1:
+        raise GptlError(
+            f"{stores[0]} is a store, and cannot be joined with other genotypes. "
+            "Give all the filesets to one `gptl convert`."
+        )
+    return _open_store(names[0])

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gptl_dask.formats.genotypes import Calls
+from gptl_dask.kernels.encode import MISSING, UNIT, unpacked
 from gptl_dask.stores.genotypes import GenotypeSource, open_genotypes
 from gptl_dask.types import Array
 
@@ -12,16 +13,16 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _VIEW_CALLS = 1 << 24
-_COUNTS = np.array([2, np.nan, 1, 0], np.float32)
+_COUNTS = np.where(np.arange(256) == MISSING, np.nan, np.arange(256) / UNIT).astype(np.float32)
 
 
 def _counts(calls: Calls, start: int, stop: int) -> Array:
-    codes = calls.read(np.arange(start, stop))[:, :, None] >> np.arange(0, 8, 2, dtype=np.uint8) & 3
-    return _COUNTS.take(codes.reshape(stop - start, -1)[:, : calls.n_samples])
+    data = calls.read(np.arange(start, stop))
+    return _COUNTS[data if calls.dosages else unpacked(data, calls.n_samples)]
 
 
 def open_calls(genotypes: GenotypeSource) -> "xr.DataArray":
-    """A lazy `(variants, samples)` view of effect-allele counts, with NaN for missing."""
+    """A lazy `(variants, samples)` view of effect-allele dosages, with NaN for missing."""
     import dask.array as da  # These two are slow to import.
     import xarray as xr
 
