@@ -8,6 +8,8 @@ import warnings
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -43,6 +45,24 @@ def _reader(path: str) -> Any:
             "`pip install 'gptl-dask[bgen]'`."
         ) from None
     return BgenReader(path, delay_parsing=True)
+
+
+@cache
+def _libdeflate() -> Any:
+    try:
+        return import_module("deflate")
+    except ImportError:
+        return None
+
+
+def _inflate(data: bytes, size: int) -> bytes:
+    """This is most of the time that a pass takes, and libdeflate is three times as fast as zlib."""
+    if not (fast := _libdeflate()):
+        return zlib.decompress(data, bufsize=size)
+    try:
+        return bytes(fast.zlib_decompress(data, size))
+    except fast.DeflateError as error:
+        raise ValueError(error) from None
 
 
 def _number(file: BinaryIO, size: int) -> int:
@@ -86,7 +106,7 @@ class _Bgen:
         if size > 10 + self.n_samples * (1 + 4 * 63):  # 32 bits, at the highest ploidy.
             raise ValueError("its length is impossible")
         if self.compression == "zlib":
-            return np.frombuffer(zlib.decompress(data, bufsize=size), np.uint8)
+            return np.frombuffer(_inflate(data, size), np.uint8)
         return np.frombuffer(pa.decompress(data, size, "zstd", asbytes=True), np.uint8)
 
     def _decode(self, block: Bytes, out: Bytes) -> bool:

@@ -53,6 +53,6 @@ class Panel:
 
     def runs(self) -> list[slice]:
         """Tasks of about 2²⁶ bytes. No option changes them, so none changes a sum over them."""
-        calls, least = (1 << 26, 2) if self.calls.dosages else (1 << 28, 8)
+        calls, least = (1 << 26, 4) if self.calls.dosages else (1 << 28, 8)
         length = TILE * int(np.clip(calls // (TILE * self.calls.n_samples), least, 64))
         return [slice(start, start + length) for start in range(0, len(self), length)]

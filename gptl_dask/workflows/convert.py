@@ -14,7 +14,8 @@ from gptl_dask.types import StrPath
 if TYPE_CHECKING:
     import xarray as xr
 
-_TASK_BYTES = 64 << 20
+_TASK_CALLS = 1 << 28
+_TASK_VARIANTS = 2048  # At least. Tasks that share a chunk of a VCF Zarr each decode it.
 
 
 def convert(
@@ -37,7 +38,7 @@ def convert(
         source = store.open_genotypes(genotypes)
         with base.writing(path, store.KIND) as attributes:
             chunk, size = store.create(path, source, chunk_variants), len(source.variants)
-            step = chunk * max(1, 4 * _TASK_BYTES // (chunk * len(source.samples)))
+            step = chunk * max(1, max(_TASK_CALLS // len(source.samples), _TASK_VARIANTS) // chunk)
             runs = [range(start, min(start + step, size)) for start in range(0, size, step)]
             executor.map(
                 "Converting", [partial(store.copy_chunks, source.calls, path, run) for run in runs]
