@@ -1,5 +1,6 @@
 """Allele counts times weights."""
 
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -7,21 +8,18 @@ import numpy as np
 from gptl_dask.execution.executor import Executor
 from gptl_dask.kernels.products import from_lanes, to_lanes
 from gptl_dask.kernels.tiles import TILE
-from gptl_dask.passes.design import make_design
-from gptl_dask.passes.moments import moments
+from gptl_dask.passes.design import Design, make_design
+from gptl_dask.passes.moments import measure
 from gptl_dask.passes.panel import Panel
+from gptl_dask.passes.raw import RawTile
 from gptl_dask.types import Array, Floats, Ints
 
 
-def centred_scores(panel: Panel, samples: Ints, weights: Array, mean: Floats) -> Floats:
-    """Σ (count − mean)·weight, as `[sample, column]`. A missing call adds nothing.
-
-    `mean` has one column, or one for each of the weights'. Sums have the weights' precision.
-    """
+def _centred(tiles: Iterable[RawTile], samples: Ints, weights: Array, mean: Floats) -> Floats:
     columns = weights.shape[1]
     out = to_lanes(np.zeros((len(samples), columns), weights.dtype))
     offset = np.zeros(columns)
-    for raw in panel.tiles():
+    for raw in tiles:
         span = raw.span
         padded = np.zeros((2, TILE, columns), weights.dtype)
         padded[0, : span.stop - span.start] = weights[span]
@@ -29,6 +27,32 @@ def centred_scores(panel: Panel, samples: Ints, weights: Array, mean: Floats) ->
         raw.add_scores(samples, to_lanes(padded[0]), to_lanes(padded[1]), out)
         offset += padded[1].sum(axis=0, dtype=np.float64)
     return np.asarray(from_lanes(out, columns) - offset)
+
+
+def centred_scores(panel: Panel, samples: Ints, weights: Array, mean: Floats) -> Floats:
+    """Σ (count − mean)·weight, as `[sample, column]`. A missing call adds nothing.
+
+    `mean` has one column, or one for each of the weights'. Sums have the weights' precision.
+    """
+    return _centred(panel.tiles(), samples, weights, mean)
+
+
+def _score_run(
+    panel: Panel, samples: Ints, weights: Floats, given: Floats, design: Design | None
+) -> Floats:
+    """Unknown means come from each tile as it is scored, so that no file is decoded twice."""
+    unknown, mean = np.isnan(given), np.nan_to_num(given)
+
+    def tiles() -> Iterator[RawTile]:
+        for raw in panel.tiles():
+            span = raw.span
+            if design and (unknown[span] & (weights[span] != 0)).any():
+                own = np.nan_to_num(measure(raw, design, arrange=False).moments.mean[0])
+                np.copyto(mean[span], own[:, None], where=unknown[span])
+            yield raw
+
+    scores = _centred(tiles(), samples, weights, mean)
+    return np.asarray(scores + np.einsum("ij,ij->j", weights, np.broadcast_to(mean, weights.shape)))
 
 
 def score_panel(
@@ -40,17 +64,12 @@ def score_panel(
     """
     used = np.flatnonzero(weights.any(axis=1))
     panel, weights, mean = panel[used], weights[used], mean[used]
-    unknown = (np.isnan(mean) & (weights != 0)).any(axis=1)
-    if unknown.any():
-        own = moments(
-            executor, panel[unknown], make_design(panel.calls.n_samples, [samples]), "Frequencies"
-        ).mean[0]
-        mean[unknown] = np.where(np.isnan(mean[unknown]), own[:, None], mean[unknown])
-    mean = np.nan_to_num(mean, copy=False)
+    unknown = (np.isnan(mean) & (weights != 0)).any()
+    design = make_design(panel.calls.n_samples, [samples]) if unknown else None
     scores = np.zeros((len(samples), weights.shape[1]))
     tasks = [
-        partial(centred_scores, panel[run], samples, weights[run], mean[run])
+        partial(_score_run, panel[run], samples, weights[run], mean[run], design)
         for run in panel.runs()
     ]
     executor.each(label, tasks, scores.__iadd__)
-    return np.asarray(scores + np.einsum("ij,ij->j", weights, np.broadcast_to(mean, weights.shape)))
+    return scores
