@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import crossproducts, passes, reading, solvers, summary_tuning, whole_fit
+from benchmarks import crossproducts, dosages, passes, reading, solvers, summary_tuning, whole_fit
 
 JOBS = {
     job.__name__: job
@@ -13,6 +13,7 @@ JOBS = {
         passes.convert,
         passes.gwas,
         passes.score,
+        dosages.dosages,
         reading.reading,
         summary_tuning.splitting,
         solvers.solvers,

@@ -8,7 +8,6 @@ import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
-from written import WRITERS, blurred, write_bgen, write_pgen, write_vcz
 
 import gptl_dask as gptl
 import twins
@@ -23,6 +22,7 @@ from gptl_dask.stores.genotypes import open_genotypes
 from gptl_dask.variants.segments import blocks, windows
 from gptl_dask.workflows.simulation import variant_table
 from made import awkward_counts
+from written import WRITERS, blurred, write_bgen, write_pgen, write_vcz
 
 
 def panel_of(folder, rng, n, p, missing):

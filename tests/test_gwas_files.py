@@ -131,7 +131,7 @@ def test_sample_sizes(read, header, row, options, n):
 def test_a_doubtful_effect_allele_is_asked_for_and_the_answer_wins(read):
     for header in "id Allele1 Allele2 beta se", "SNP REF ALT beta se", "SNP A0 A1 beta se":
         text, (first, second) = f"{header}\na A G 2 1\n", header.split()[1:3]
-        with pytest.raises(GptlError, match="does not say which allele.*effect_allele=COLUMN"):
+        with pytest.raises(GptlError, match=r"does not say which allele.*effect_allele=COLUMN"):
             read(text)
         for column, alleles in (first, ["A", "G"]), (second, ["G", "A"]):
             assert (
@@ -148,9 +148,9 @@ def test_a_doubtful_effect_allele_is_asked_for_and_the_answer_wins(read):
 
 
 def test_effects_that_are_not_what_their_header_says(results, tmp_path):
-    def read(columns, **more):
+    def read(header, **more):
         return read_gwas(
-            save(tmp_path / "g", layout(results, "SNP=id A1=ea A2=oa " + columns)), **more
+            save(tmp_path / "g", layout(results, "SNP=id A1=ea A2=oa " + header)), **more
         )
 
     assert_allclose(read("BETA=odds SE=se P=p").beta, results["beta"], atol=1e-12)
@@ -177,7 +177,7 @@ def test_effects_that_are_not_what_their_header_says(results, tmp_path):
         ("SNP A1 A2 Z\na A G high\n", "", "line 2: 'high' in column Z"),
         ("SNP A1 A2 Z\na A G NA\n", "", "no row with an effect"),
         ("CHR SNP BP A1 TEST NMISS BETA P\n1 a 5 A DOM 9 1 .5\n", "", "no row with TEST = ADD"),
-        ("SNP A1 A2 Z\na A G 1\n", ":zed=Z", "'zed' is not a role"),
+        ("SNP A1 A2 Z\na A G 1\n", ":zed=Z", "'zed' is no role"),
         ("SNP A1 A2 Z\na A G 1\n", ":beta=B", "no column 'B'"),
         ("SNP A1 A2 Z\na A G 1\n", ":n=50,000", "one number or two"),
         ("SNP A1 A2 Z\na A G 1\n", ":n=3", "10 or more"),
@@ -218,7 +218,7 @@ def test_limits_on_lines_and_expansion(tmp_path, monkeypatch):
         read_gwas(tmp_path / "long.gz")
     padding = gzip.compress((b" " * 1023 + b"\n") * 4096)
     (tmp_path / "bomb.gz").write_bytes(gzip.compress(header + b"a A G 1\n") + padding * 1000)
-    with pytest.raises(GptlError, match="times its size. The limits are 64 GB and 200 times"):
+    with pytest.raises(GptlError, match=r"times its size\. The limits are 64 GB and 200 times"):
         read_gwas(tmp_path / "bomb.gz")
     (tmp_path / "plain").write_bytes(header + b"a A G 1\n" * 200)
     monkeypatch.setattr(lines, "LARGEST_TEXT", 1000)

@@ -151,13 +151,17 @@ def panel_matrices(executor, source):
 def test_the_prscsx_panel_has_the_ld_of_its_genotypes(shared, executor, population):
     folder = shared / "data/1kg-chr22"
     labels = pd.read_table(folder / "phase1_chr22.pop.tsv", index_col="IID")["super_pop"]
-    bed, seen = open_bed(folder / "phase1_chr22.bed", num_threads=1), 0
-    samples = np.flatnonzero(labels[bed.iid] == population)
+    bim, fam = (
+        pd.read_table(folder / f"phase1_chr22.{end}", header=None, sep=r"\s+")
+        for end in ("bim", "fam")
+    )
+    bed, seen = open_bed(folder / "phase1_chr22.bed", len(fam), len(bim), num_threads=1), 0
+    samples, ids = np.flatnonzero(labels[fam[1]] == population), bim[1].to_list()
     for variants, matrix in panel_matrices(
         executor, shared / f"reference/prscsx/ldblk_1kg_{population.lower()}"
     ):
-        rows = [list(bed.sid).index(name) for name in variants["id"]]
-        sign = np.where(bed.allele_1[rows] == variants["effect_allele"], 1, -1)
+        rows = [ids.index(name) for name in variants["id"]]
+        sign = np.where(bim[4][rows].to_numpy() == variants["effect_allele"].to_numpy(), 1, -1)
         assert set(sign) == {1, -1}
         assert_allclose(matrix, np.corrcoef((bed.read(np.s_[samples, rows]) * sign).T), atol=1e-6)
         seen += len(rows)
@@ -238,9 +242,8 @@ def test_quality_control_drops_the_bad_rows_and_keeps_the_top_hit(world):
         assert (
             found.matching["variants"][found.matching["outcome"].str.startswith(reason)].sum() == 1
         )
-    assert (
-        len(fit(g, world.folder / "own", gwas_qc=False, **FIXED).weights) == len(clean.weights) - 1
-    )
+    with pytest.raises(GptlError, match="times the variance of the trait"):
+        fit(g, world.folder / "own", gwas_qc=False, **FIXED)
 
 
 def test_another_ancestrys_panel_is_refused_whatever_the_columns(world):
@@ -248,14 +251,32 @@ def test_another_ancestrys_panel_is_refused_whatever_the_columns(world):
     z = g.assign(z=g["beta"] / g["standard_error"]).drop(columns=["beta", "standard_error"])
     for table, evidence in [
         (g, "Fst"),
-        (g.drop(columns="effect_allele_frequency"), "variance|z-scores stray"),
-        (z.drop(columns="effect_allele_frequency"), "z-scores stray"),
+        (g.drop(columns="effect_allele_frequency"), "variance|lies off the panel"),
+        (z.drop(columns="effect_allele_frequency"), "lies off the panel"),
     ]:
         with pytest.raises(GptlError, match=f"does not fit the LD panel.*({evidence})"):
             fit(table, world.folder / "other")
     frequency = g["effect_allele_frequency"]
     with pytest.raises(GptlError, match="frequencies are those of the other allele"):
         fit(g.assign(effect_allele_frequency=1 - frequency), world.folder / "own")
+
+
+def test_a_cohort_makes_a_sound_score_of_another_ancestrys_panel(world):
+    y, effects, _ = world.trait(3)
+    g = ssf(world.gwas(y, 8000))
+    z = g.assign(z=g["beta"] / g["standard_error"]).filter(regex="allele$|rsid|^[nz]$")
+    r2, slope = world.truth(fit(z, world.folder / "other", **cohort_of(world, y)), effects)
+    assert r2 > 0.2
+    assert 0.85 < slope < 1.15
+
+
+def test_signal_is_not_taken_for_misfit_where_there_is_no_ld(tmp_path):
+    rng = np.random.default_rng(0)
+    counts, variants = rng.binomial(2, 0.4, (8500, 300)).astype(float), variant_table(300, 1)
+    y = counts @ rng.standard_normal(300) / 12 + rng.standard_normal(8500)
+    ld = write_plink(tmp_path / "ld", counts[8000:], variants)
+    found = fit(regressions(counts[:8000], y[:8000], variants), ld)
+    assert 0.38 < found.accuracy["r2"].iloc[-1] < 0.58  # The heritability is a half.
 
 
 def test_minor_allele_frequencies_and_standardised_effects_are_noticed(world):
@@ -271,20 +292,18 @@ def test_minor_allele_frequencies_and_standardised_effects_are_noticed(world):
     assert_allclose(found.weights["effect_weight"], z.weights["effect_weight"], atol=1e-7)
 
 
-@pytest.mark.parametrize(
-    ("panel", "size"), [("own", 60), ("own", 500), ("other", 500), ("prscs", None)]
-)
+@pytest.mark.parametrize(("panel", "size"), [("own", 60), ("own", 500), ("prscs", None)])
 def test_a_huge_gwas_never_explodes_on_a_poor_panel(world, panel, size):
-    """Even unchecked. Ten million samples leave no noise, so the panel's error is all there is."""
+    """Ten million samples leave no noise, so the panel's error is all there is."""
     _, effects, prior = world.trait(4)
     variance = world.x.var(axis=0, dtype=float)
     beta = world.x.T @ (world.x @ effects) / 12_000 / variance
     se = np.sqrt((1 / variance - beta**2) / 1e7)
     g = ssf(world.gwas(world.trait(4)[0]).assign(beta=beta, se=se, n=10**7)).drop(columns="p_value")
     ld = (world.folder / panel, [f"p{k:05}" for k in range(size)]) if size else world.folder / panel
-    found = fit(g, ld, prior=prior, gwas_qc=False, **QUICK)
+    found = fit(g, ld, prior=prior, **QUICK)
     r2, slope = world.truth(found, effects)
-    assert r2 > (0.25 if size != 60 and panel != "other" else 0.15)
+    assert r2 > (0.25 if size != 60 else 0.15)
     assert 0.4 < slope < 2
     assert len(found.accuracy) == 0 or found.accuracy["r2"].iloc[-1] < 0.36
 
@@ -312,9 +331,13 @@ def test_tuning_with_no_cohort_is_as_good_and_does_not_flatter(world):
     assert 0.85 < slope < 1.15
 
 
-def test_a_trait_with_no_heritability_reports_none(world):
-    rng = np.random.default_rng(0)
-    found = [fit(world.gwas(rng.standard_normal(3000)), world.folder / "own") for _ in range(10)]
+@pytest.mark.parametrize("least", [3000, 2100])
+def test_a_trait_with_no_heritability_reports_none(world, least):
+    """As in a meta-analysis, two variants in five may lack some of the samples."""
+    rng, found = np.random.default_rng(0), []
+    for y in rng.standard_normal((10, 3000)):
+        g = world.gwas(y).where(pd.Series(rng.random(1200) < 0.6), world.gwas(y, least), axis=0)
+        found.append(fit(g, world.folder / "own"))
     assert abs(np.mean([each.accuracy["r"].iloc[0] for each in found])) < 3 * (2 / 3000 / 10) ** 0.5
 
 
@@ -329,9 +352,9 @@ def test_the_parts_of_a_split_are_those_of_separate_samples(executor, monkeypatc
     whole = Statistics(
         matrix.segments, ld, xy[:, 0], np.full(9000, n * 1.0), xy, np.array([n * 1.0]), n, n
     )
-    found = summary.split(executor, whole, ld, (), None, 1)
-    assert (len(found.trainings), found.n) == ((5, n) if many > 1 else (1, n // 5))
-    train = found.trainings[-1].xy
+    found = summary.split(executor, whole, whole.diagonal, ld, (), None, 1)
+    assert (len(found.scorers), found.n) == ((5, n) if many > 1 else (1, n // 5))
+    train = found.trainings[-2].xy
     both = (
         np.hstack([train.reshape(-1, 3), (xy - train).reshape(-1, 3)])
         / np.repeat([0.8 * n, 0.2 * n], 3) ** 0.5

@@ -93,7 +93,7 @@ def test_planted_blocks_are_found(tmp_path, caplog, structured):
     assert store.attrs["ld"]["ld_lost"] < 0.001
     assert "structure" not in caplog.text
     gptl.stats(prefix, blocks="chromosome", out=tmp_path / "unadjusted")
-    assert ("structure that the covariates leave" in caplog.text) == structured
+    assert ("samples have structure" in caplog.text) == structured
 
 
 def test_a_block_over_the_cap_is_cut_and_the_loss_reported(tmp_path):

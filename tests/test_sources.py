@@ -13,13 +13,13 @@ import pytest
 from bed_reader import open_bed
 from bgen import BgenWriter
 from numpy.testing import assert_allclose, assert_array_equal
-from written import WRITERS, blurred, rounded, write_bgen, write_pgen, write_vcz
 
 import gptl_dask as gptl
-from gptl_dask.formats import bgen, vcz
+from gptl_dask.formats import vcz
 from gptl_dask.stores.genotypes import is_genotypes, open_genotypes
 from gptl_dask.workflows.simulation import variant_table
 from made import awkward_counts, write_plink
+from written import WRITERS, blurred, rounded, write_bgen, write_pgen, write_vcz
 
 NAN = np.nan
 HARD = awkward_counts(np.random.default_rng(0), 103, 150, 0.05)
@@ -388,11 +388,6 @@ def test_a_damaged_bgen_record(tmp_path, compression):
     path = write_bgen(tmp_path / "g", SOFT, compression=compression)
     path.write_bytes(path.read_bytes()[:-60] + b"\xff" * 59 + b"\0")
     refuses(path, r"g\.bgen is damaged .*the variant at byte")
-
-
-def test_bgen_without_libdeflate(tmp_path, monkeypatch):
-    monkeypatch.setattr(bgen, "_libdeflate", lambda: None)
-    assert_reads(write_bgen(tmp_path / "g", SOFT, compression="zlib"), SOFT)
 
 
 def test_phased_and_haploid_dosages_that_plink2_exports(plink2, tmp_path):

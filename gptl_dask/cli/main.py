@@ -80,7 +80,7 @@ def demo(**values: Any) -> None:
 @option("--chunk-variants", "N", "Variants in a chunk. [default: up to 4 MB]", type=int)
 @options.execution
 def convert(**values: Any) -> None:
-    """Copy PLINK filesets into a Zarr store."""
+    """Copy genotypes into a Zarr store."""
     gptl_dask.convert(**_given(values))
 
 
@@ -199,7 +199,10 @@ def fit(no_ensemble: bool, no_gwas_qc: bool, **values: Any) -> None:
 @options.execution
 def score(weights: tuple[str, ...], more: tuple[str, ...], **values: Any) -> None:
     """Compute each person's scores."""
-    if any(name.endswith((".bed", ".bim", ".fam")) for name in more):
+    if any(
+        name.endswith((".bed", ".bim", ".fam", ".pgen", ".pvar", ".psam", ".bgen", ".vcz"))
+        for name in more
+    ):
         raise click.UsageError("--genotypes takes one fileset. Repeat it, or write 'chr{chrom}'.")
     gptl_dask.score(weights=weights + more, **_given(values))
 

@@ -74,7 +74,7 @@ def parse_settings(texts: tuple[str, ...]) -> dict[str, list[float]]:
 
 
 def genotypes(*, required: bool = True) -> Decorator:
-    text = "A store, or a PLINK fileset. Repeat it, or write chr{chrom}, for one per chromosome."
+    text = "A store, .bed, .pgen, .bgen or VCF Zarr. For several, repeat it or write chr{chrom}."
     return option("--genotypes", "G", text, multiple=True, required=required)
 
 

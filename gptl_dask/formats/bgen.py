@@ -5,11 +5,8 @@ records, of 8 or 16 bits, are decoded here, and it reads the tables and all othe
 """
 
 import warnings
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -38,30 +35,23 @@ _FAILURES = (ValueError, IndexError, RuntimeError, OverflowError, MemoryError, S
 
 def _reader(path: str) -> Any:
     try:
+        import deflate  # noqa: F401
         from bgen import BgenReader
     except ImportError:
         raise GptlError(
-            f"Reading {path} needs the bgen package. Install it with "
+            f"Reading {path} needs the bgen package and deflate. Install them with "
             "`pip install 'gptl-dask[bgen]'`."
         ) from None
     return BgenReader(path, delay_parsing=True)
 
 
-@cache
-def _libdeflate() -> Any:
-    try:
-        return import_module("deflate")
-    except ImportError:
-        return None
-
-
 def _inflate(data: bytes, size: int) -> bytes:
     """This is most of the time that a pass takes, and libdeflate is three times as fast as zlib."""
-    if not (fast := _libdeflate()):
-        return zlib.decompress(data, bufsize=size)
+    import deflate
+
     try:
-        return bytes(fast.zlib_decompress(data, size))
-    except fast.DeflateError as error:
+        return bytes(deflate.zlib_decompress(data, size))
+    except deflate.DeflateError as error:
         raise ValueError(error) from None
 
 
@@ -86,7 +76,7 @@ class _Bgen:
                 try:
                     if self.layout != 2 or not self._decode(self._block(file, offset), row):
                         self._decode_any(offset, row)
-                except (*_FAILURES, zlib.error, OSError) as error:
+                except (*_FAILURES, OSError) as error:
                     forget()
                     detail = f"the variant at byte {offset:,}: {error}"
                     raise damaged(self.stamp.path, detail) from None

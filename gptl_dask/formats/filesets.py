@@ -1,6 +1,5 @@
 """From names and patterns to files of any format, and several files as one."""
 
-import glob
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,9 +12,9 @@ import pandas as pd
 from gptl_dask.errors import GptlError
 from gptl_dask.formats import bgen, pgen, plink, vcz
 from gptl_dask.formats.genotypes import Genotypes, Reader, Source, described, row_bytes
+from gptl_dask.formats.patterns import in_order, matches
 from gptl_dask.kernels.encode import unpacked
 from gptl_dask.types import Array, Bytes, Ints
-from gptl_dask.variants.table import chromosome_codes
 
 log = logging.getLogger(__name__)
 
@@ -118,27 +117,12 @@ def _split(name: str) -> tuple[str, Sequence[_Format]]:
     return name, _FORMATS
 
 
-def _matches(pattern: str, suffix: str) -> dict[str, str]:
-    """The prefixes that fit a pattern and have a file with this suffix, and their chromosomes."""
-    if "{chrom}" not in pattern:
-        return {pattern: ""} if Path(pattern + suffix).exists() else {}
-    before, ending, *_ = pieces = pattern.split("{chrom}")
-    found = {}
-    for path in glob.glob("*".join(map(glob.escape, pieces)) + suffix):  # noqa: PTH207
-        prefix = path.removesuffix(suffix)
-        rest = prefix[len(before) :]
-        chromosome = rest.partition(ending)[0] if ending else rest
-        if chromosome.isalnum() and pattern.replace("{chrom}", chromosome) == prefix:
-            found[prefix] = chromosome
-    return found
-
-
 def _with_calls(pattern: str, kind: _Format) -> dict[str, str]:
-    return {p: c for p, c in _matches(pattern, kind.suffixes[0]).items() if kind.has_calls(p)}
+    return {p: c for p, c in matches(pattern, kind.suffixes[0]).items() if kind.has_calls(p)}
 
 
 def _with_tables(pattern: str, kind: _Format) -> dict[str, str]:
-    return {p: c for suffix in kind.suffixes[1:] for p, c in _matches(pattern, suffix).items()}
+    return {p: c for suffix in kind.suffixes[1:] for p, c in matches(pattern, suffix).items()}
 
 
 def names_files(name: str) -> bool:
@@ -161,9 +145,7 @@ def _resolve(name: str) -> list[tuple[_Format, str]]:
     )
     # Any file counts, so that a chromosome with no calls in this format is an error, not a gap.
     found = _with_tables(pattern, chosen) | {p: c for own in calls.values() for p, c in own.items()}
-    if not found and "{chrom}" in pattern:
-        raise GptlError(f"No fileset matches {name}.")
-    if not found:
+    if not found and "{chrom}" not in pattern:
         state = (
             "is not a kind of genotypes that is read" if Path(name).exists() else "does not exist"
         )
@@ -173,11 +155,7 @@ def _resolve(name: str) -> list[tuple[_Format, str]]:
             "%s: reading the %s, and not the %s. Add a suffix to choose.",
             name, chosen.suffixes[0] or "folder", " or the ".join(others),
         )  # fmt: skip
-    numbers = {int(chromosome) for chromosome in found.values() if chromosome.isdecimal()}
-    if gaps := sorted(set(range(1, min(max(numbers, default=0), 100))) - numbers):
-        log.warning("%s has no fileset for chromosome %s", name, ", ".join(map(str, gaps)))
-    (codes,) = chromosome_codes(pd.Series(found.values(), dtype="str"))
-    return [(chosen, prefix) for _, prefix in sorted(zip(codes, found, strict=True))]
+    return [(chosen, prefix) for prefix in in_order(name, found, "fileset")]
 
 
 def _places(source: Source) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError, examples
-from gptl_dask.formats.text import Table
+from gptl_dask.formats.table import Table
 from gptl_dask.types import Array, Bytes, Ints, StrPath
 
 log = logging.getLogger(__name__)

@@ -62,14 +62,14 @@ def _size(name: str, given: SampleSize | str) -> float:
         sizes = np.array(given.split(",") if isinstance(given, str) else given, float, ndmin=1)
     except ValueError:
         sizes = np.zeros(0)
-    if len(sizes) not in {1, 2} or not ((sizes >= 10) & (sizes < 1e9)).all():
-        raise GptlError(
-            f"{name}: n={given} must be a number of samples, or CASES,CONTROLS, each 10 or more."
-        )
     if isinstance(given, str) and re.fullmatch(r"\d{1,3},\d{3}", given):
         raise GptlError(
             f"{name}: n={given} could be one number or two. Leave out a thousands separator, or "
             f"write cases and controls as {given.replace(',', '.0,')}."
+        )
+    if len(sizes) not in {1, 2} or not ((sizes >= 10) & (sizes < 1e9)).all():
+        raise GptlError(
+            f"{name}: n={given} must be a number of samples, or CASES,CONTROLS, each 10 or more."
         )
     return float(effective_size(*sizes) if len(sizes) == 2 else sizes[0])
 
@@ -308,3 +308,9 @@ def describe(gwas: Gwas) -> str:
         f"{len(gwas.z):,} rows, read as {gwas.facts['format']}. The effect allele is "
         f"{columns['effect_allele']} ({others})"
     )
+
+
+def is_gwas(name: str) -> bool:
+    """Whether a file's header has the statistics of a GWAS, as a table of weights has not."""
+    first = next(read_pieces(files_of(split_options(name)[0])[0], gwas_formats.is_header))
+    return gwas_formats.has_statistics(first.header)

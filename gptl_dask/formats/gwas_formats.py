@@ -80,7 +80,7 @@ FORMATS = (
         "BOLT-LMM", "allele0 p_bolt_lmm.*", "allele1", "allele0",
         {"p": "p_bolt_lmm_inf p_bolt_lmm", "frequency": "a1freq"},
     ),
-    Format("SAIGE", "allele1 af_allele2 p_value", "allele2", "allele1", {"frequency": "af_allele2"}),
+    Format("SAIGE", "af_allele2 tstat", "allele2", "allele1", {"frequency": "af_allele2"}),
     Format(
         "METAL", "markername allele2 stderr|zscore", "allele1", "allele2",
         {"n": "n_?eff weight n totalsamplesize", "frequency": "freq1"},
@@ -138,6 +138,12 @@ def is_header(names: Sequence[str]) -> bool:
     return bool(_first(names, _ALLELE)) and len(names) > 2 and bool(_first(names, known))
 
 
+def has_statistics(names: Sequence[str]) -> bool:
+    """Whether a header has a test of each effect. A posterior SE, beside a PIP, is none."""
+    tests = [USUAL[role] for role in ("standard_error", "z", "neg_log10_p", "p")]
+    return bool(_first(names, " ".join([*tests, "se_.+ format"]))) and not _first(names, "pip")
+
+
 def format_of(names: Sequence[str]) -> Format | None:
     for each in FORMATS:
         needed = [*each.signature.split(), each.effect_allele]
@@ -164,7 +170,7 @@ def recognise(table: Table, given: Mapping[str, str], study: str | None) -> Read
     names = list(table.cells.columns)
     if unknown := set(given) - set(USUAL):
         raise GptlError(
-            f"{table.name}: {unknown.pop()!r} is not a role of a column. They are {', '.join(USUAL)}."
+            f"{table.name}: {unknown.pop()!r} is no role. The roles are {', '.join(USUAL)}."
         )
     found = format_of(names) or _UNKNOWN
     if "{}" in found.signature and not given.keys() & {"beta", "odds_ratio", "z"}:
@@ -202,7 +208,7 @@ def _check(table: Table, columns: Mapping[str, str]) -> None:
         )
     roles = set(columns)
     for lacking, needs in (
-        (not ("id" in roles or {"chromosome", "position"} <= roles), "id, or chromosome and position"),
+        (not ("id" in roles or {"chromosome", "position"} <= roles), "id or position"),
         (not roles & {"beta", "odds_ratio", "z"}, "beta, odds_ratio or z"),
         (not roles & {"standard_error", "z", "p", "neg_log10_p"}, "standard_error, z or p"),
     ):  # fmt: skip

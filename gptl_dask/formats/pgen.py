@@ -23,7 +23,8 @@ from gptl_dask.formats.genotypes import (
     warn_left_out,
 )
 from gptl_dask.formats.plink import MAGIC
-from gptl_dask.formats.text import Table, read_table
+from gptl_dask.formats.table import Table
+from gptl_dask.formats.text import read_table
 from gptl_dask.kernels.encode import pack, quantise, room_for_counts
 from gptl_dask.types import Bytes, Ints
 
@@ -135,24 +136,12 @@ def _record_types(path: str, size: int, shape: tuple[int, int], tables: Sequence
 
 def _table(path: str, first_names: set[str]) -> Table:
     """A table with a header that starts with one of these names, or with no header."""
-    headed = False
-
-    def is_header(names: Sequence[str]) -> bool:
-        nonlocal headed
-        found = bool(names) and names[0] in first_names
-        headed |= found
-        return found
-
-    # Without a header, a comma between ALT alleles would be taken for the delimiter.
-    try:
-        table = read_table(path, is_header)
-    except GptlError:
-        if headed:
-            raise
-    else:
-        if headed or len(table.cells.iloc[0, 0].split()) == 1:  # type: ignore[union-attr]
-            return table
-    return read_table(path, delimiter=" ")
+    return read_table(
+        path,
+        lambda names: bool(names) and names[0] in first_names,
+        choose=lambda table: [name for name in table.cells.columns if name != "INFO"],
+        headless=" ",  # A comma between ALT alleles is no delimiter.
+    )
 
 
 def _without_header(table: Table, least: int) -> None:

@@ -8,7 +8,8 @@ import pandas as pd
 
 from gptl_dask.errors import GptlError
 from gptl_dask.formats.genotypes import Source, Stamp, sample_table, spans
-from gptl_dask.formats.text import Table, read_table
+from gptl_dask.formats.table import Table
+from gptl_dask.formats.text import read_table
 from gptl_dask.types import Bytes, Ints
 
 MAGIC = b"\x6c\x1b"
@@ -43,11 +44,6 @@ class _Bed:
             [counts == 0, counts == 1, counts == 2], [3, 2, 0], 1
         )
         return np.asarray(sum(codes[:, k::4] << 2 * k for k in range(4)), np.uint8)
-
-
-def prefixes(name: str) -> list[str]:
-    """A name without the suffix of a PLINK 1 file."""
-    return [name[:-4] if name.endswith(PARTS) and not Path(name + ".bed").exists() else name]
 
 
 def _six_columns(path: str) -> Table:

@@ -88,8 +88,8 @@ def _listed(folder: Path) -> tuple[pd.DataFrame, Floats, Floats]:
         path = folder.parent / f"snpinfo_mult_{population[1]}_hm3"
     if not (path and path.is_file()):
         raise GptlError(
-            f"{folder} has no snpinfo file. PRS-CS keeps it inside the panel's folder. PRS-CSx keeps "
-            "snpinfo_mult_1kg_hm3 beside a folder with its original name, such as ldblk_1kg_eur."
+            f"{folder} has no snpinfo file. PRS-CS keeps it inside the panel's folder. PRS-CSx "
+            "keeps snpinfo_mult_1kg_hm3 beside it, and needs its own name, such as ldblk_1kg_eur."
         )
     table = read_table(path, lambda names: "snp" in names)
     variants = read_variants(table, {role: table.require(name) for role, name in _COLUMNS.items()})

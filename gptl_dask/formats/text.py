@@ -100,16 +100,17 @@ def read_pieces(
     *,
     delimiter: str | None = None,
     otherwise: str = "",
+    headless: str = ";, ",
     may_be_empty: bool = False,
     choose: Callable[[Table], Collection[str]] | None = None,
 ) -> Iterator[Table]:
     """Read a table whose delimiter is a tab, comma, semicolon or run of spaces, piece by piece.
 
     `is_header` gets a line's names in their `plain` form. Whatever precedes the header is a title.
-    If no line passes, the table has no header. With a `delimiter` the file is taken as a program
-    wrote it, and has no comments. A row of the wrong length is always an error, and if no header
-    was found, `otherwise` starts its message. `choose` gets the table with no rows, and names the
-    columns to keep.
+    If no line passes, the table has no header, and its delimiter is a tab or one of `headless`.
+    With a `delimiter` the file is taken as a program wrote it, and has no comments. A row of the
+    wrong length is always an error, and if no header was found, `otherwise` starts its message.
+    `choose` gets the table with no rows, and names the columns to keep.
     """
     rest, has_comments = batches(path), delimiter is None
     lines, numbers = next(rest, (pa.array([], pa.large_string()), np.zeros(0, np.int64)))
@@ -119,7 +120,10 @@ def read_pieces(
     if header:
         layout = _Layout(str(path), *header[1:], "the header", "")
     elif top < len(lines):
-        delimiter = delimiter or next((d for d in ",;" if d in lines[top].as_py()), " ")
+        first = lines[top].as_py()
+        delimiter = delimiter or next(
+            (d for d in headless if d in first and "\t" not in first), " "
+        )
         names = [str(k + 1) for k in range(len(_fields(lines[top : top + 1], delimiter)))]
         otherwise = otherwise and f"{otherwise} If it has no header: "
         layout = _Layout(str(path), delimiter, names, f"line {numbers[top]}", otherwise)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError
+from gptl_dask.formats.gwas_formats import has_statistics
 from gptl_dask.formats.output import write_table
 from gptl_dask.formats.patterns import files_of
 from gptl_dask.formats.samples import TableSource, split_options
@@ -68,7 +69,7 @@ def _read(path: str, given: Mapping[str, str]) -> Table:
 def _columns(table: Table, given: Mapping[str, str]) -> dict[str, str]:
     if unknown := set(given) - set(_NAMES):
         raise GptlError(
-            f"{table.name}: {unknown.pop()!r} is not a role of a column. They are {', '.join(_NAMES)}."
+            f"{table.name}: {unknown.pop()!r} is no role. The roles are {', '.join(_NAMES)}."
         )
     own = {role: table.require(name) for role, name in given.items()}
     usual = {role: table.find(*names) for role, names in _NAMES.items()}
@@ -112,7 +113,7 @@ def _additive_weights(table: Table, column: str) -> Floats:
             f"{table.name}: the weights are all positive and near 1, like odds ratios. Give their "
             "logarithms or, if they are effects already, name the column BETA."
         )
-    if table.find("SE", "standard_error", "P", "p_value") and not table.find("PIP"):
+    if has_statistics(table.header):
         log.warning(
             "%s looks like GWAS results. Its effects are used as they are, with no allowance for "
             "LD, which makes a poor score. `gptl fit --source GWAS PANEL` allows for it.",

@@ -1,11 +1,11 @@
-"""How well z-scores agree with a panel's LD.
+"""The z-scores that disagree with a panel's LD.
 
 With Ω the inverse of the shrunk correlations, the other variants predict z[j] but for a residual
 (Ωz)[j]/Ω[j,j], whose variance is 1/Ω[j,j]. A true effect at j leaves a standardised residual below
 z[j], because its neighbours share it. An error at j leaves a far larger one.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,35 +19,25 @@ from gptl_dask.variants.segments import LARGEST_BLOCK, Segments
 _SHRINKAGE = 0.1
 _SIGNIFICANT = 30.0  # χ² at P = 5e-8.
 _CHI_SQUARE_MEDIAN = 0.455
-_TAGGED = 0.25  # The residual variance below which the panel says that z is well predicted.
 
 
-@dataclass(frozen=True)
-class Concordance:
-    outliers: Bools
-    discord: float
-    """The squared residuals of well-predicted z-scores, as a multiple of what the panel allows."""
-
-
-def _examine(matrix: Singles, z: Floats) -> Floats:
-    """For each variant: whether it is an outlier, and its residual and z² if it is well tagged."""
+def _examine(matrix: Singles, z: Floats) -> Bools:
+    """The worst goes first, since it also throws its neighbours' predictions off."""
     inverse = linalg.inv(matrix, assume_a="pos", check_finite=False)
-    pull, precision = inverse @ z.astype(np.float32), inverse.diagonal().copy()
-    squares = pull**2 / precision
-    tagged = precision * _TAGGED > 1
-    found = np.array([np.zeros(len(z)), squares * tagged, z * z * tagged])
+    pull, found = inverse @ z.astype(np.float32), np.zeros(len(z), bool)
+    squares = pull**2 / inverse.diagonal()
     # Around a strong signal, the panel's sampling error inflates every residual.
     least = _SIGNIFICANT * max(1, np.median(squares) / _CHI_SQUARE_MEDIAN)
-    while (suspects := (squares > least) & (squares > 2 * z * z) & (found[0] == 0)).any():
+    while (suspects := (squares > least) & (squares > 2 * z * z)).any():
         j = int(np.argmax(squares * suspects))
-        found[0, j], column = 1, inverse[j] / inverse[j, j]
+        found[j], column = True, inverse[j] / inverse[j, j]
         pull -= column * pull[j]
         inverse -= np.outer(column, inverse[j])
-        squares = pull**2 / np.where(found[0], np.inf, inverse.diagonal())
+        squares = pull**2 / np.where(found, np.inf, inverse.diagonal())
     return found
 
 
-def _examine_run(ld: Correlations, segments: Segments, run: range, z: Floats) -> Floats:
+def _examine_run(ld: Correlations, segments: Segments, run: range, z: Floats) -> Bools:
     found = []
     for index, matrix in zip(run, ld.matrices(segments, run), strict=True):
         core = np.arange(*segments.cuts[index : index + 2])
@@ -57,10 +47,7 @@ def _examine_run(ld: Correlations, segments: Segments, run: range, z: Floats) ->
     return np.hstack(found)
 
 
-def concordance(executor: Executor, ld: Correlations, z: Floats) -> Concordance:
+def outliers(executor: Executor, ld: Correlations, z: Floats) -> Bools:
     ld, segments = replace(ld, shrinkage=_SHRINKAGE), ld.segments
     tasks = [partial(_examine_run, ld, segments, run, z) for run in segments.runs()]
-    outliers, residuals, squares = np.hstack(executor.map("Checking z-scores", tasks))
-    tagged = squares > 0
-    discord = residuals.sum() / max(squares.sum(), tagged.sum()) if tagged.sum() >= 20 else 0.0
-    return Concordance(outliers > 0, float(discord))
+    return np.hstack(executor.map("Checking z-scores", tasks))

@@ -222,11 +222,11 @@ def fit(
             panel = open_panel(ld, layout, build)
             if not (has_samples(panel) or source or layout.automatic):
                 raise GptlError(
-                    f"{panel.name} has its own blocks, so --blocks and --windows have nothing to act on."
+                    f"{panel.name} has its own blocks, so leave out --blocks and --windows."
                 )
             target = fitting.target(
-                executor, read_gwas(gwas, columns, n), panel, traits[0], cohort=markers,
-                extract=extract, folds=folds, halves=not tunes,
+                executor, read_gwas(gwas, columns, n), panel, traits[0], within=markers,
+                extract=extract, folds=folds, cohort_tunes=tunes,
             )  # fmt: skip
 
         fits, errors = {}, {}

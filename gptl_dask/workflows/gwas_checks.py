@@ -1,4 +1,4 @@
-"""Quality control of GWAS results against an LD panel, and their conversion to the panel's scale."""
+"""Checking GWAS results against an LD panel's frequencies, and finding their scale."""
 
 import logging
 from dataclasses import dataclass, fields
@@ -14,7 +14,9 @@ LEAST_N = 2 / 3  # Of the median.
 MOST_FREQUENCY_GAP = 0.2
 MOST_SD_RATIO = 5 / 3
 DISTANT, TOO_DISTANT = 0.015, 0.05  # Fst. Within a continent it is mostly below 0.01.
-DISCORDANT, TOO_DISCORDANT = 0.6, 1.0
+# Stray variance of z. Real GWAS had up to 0.018 with their own ancestry's panel of 286 or more,
+# and 0.021 or more with another continent's.
+STRAY, TOO_STRAY = 0.015, 0.025
 _ENOUGH = 50  # Variants that it takes to judge a file by.
 _CHI_SQUARE_MEDIAN = 0.455
 
@@ -43,7 +45,7 @@ class Results:
 def wrong_panel(name: str, panel: str, evidence: str) -> GptlError:
     return GptlError(
         f"{name} does not fit the LD panel {panel}: {evidence}. Use a panel of the GWAS's own "
-        "ancestry, with several hundred samples; from genotypes of several, choose with PANEL:keep=SET."
+        "ancestry, with several hundred samples. PANEL:keep=SET chooses among genotypes."
     )
 
 
@@ -63,9 +65,9 @@ def check_frequencies(name: str, panel: str, results: Results, size: int | None)
     fst = _fst(results.frequency, results, size)
     if fst > TOO_DISTANT and _fst(1 - results.frequency, results, size) < fst / 2:
         raise GptlError(
-            f"{name}: by the panel, the frequencies are those of the other allele. Either the effect "
-            "allele is wrong (--columns effect_allele=COLUMN), or the frequency column is (leave "
-            "it out with --columns frequency=)."
+            f"{name}: by the panel, the frequencies are those of the other allele. Either the "
+            "effect allele is wrong (--columns effect_allele=COLUMN), or the frequency column is "
+            "(leave it out with --columns frequency=)."
         )
     if fst > TOO_DISTANT:
         raise wrong_panel(name, panel, f"their frequencies differ by Fst = {fst:.3f}")
@@ -92,7 +94,7 @@ def scale_of(results: Results) -> Scale:
     with np.errstate(divide="ignore", invalid="ignore"):
         r = z / np.sqrt(n - 2 + z * z)
         ratio = (n - 2) * results.error**2 + beta**2
-        # An SE from β and P carries the rounding of both, so it only helps to set the trait's scale.
+        # An SE from β and P carries the rounding of both, so it only sets the trait's scale.
         rough = np.where(np.isnan(ratio) & (np.abs(z) > 0.5) & (beta != 0), (beta / r) ** 2, ratio)
     known = np.isfinite(rough)
     if known.sum() >= _ENOUGH:

@@ -2,15 +2,15 @@
 
 import logging
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from gptl_dask.errors import GptlError
 from gptl_dask.execution.executor import Executor
 from gptl_dask.formats.gwas import Gwas
-from gptl_dask.passes.concordance import concordance
+from gptl_dask.passes.concordance import outliers
 from gptl_dask.stores.statistics import Statistics
+from gptl_dask.tuning.summary import SummarySplit
 from gptl_dask.types import Bools, Floats, Ints
 from gptl_dask.variants.table import Mapped
 from gptl_dask.workflows import gwas_checks as checks
@@ -71,6 +71,55 @@ class _Sieve:
             raise GptlError(f"{self.name}: no variant is left ({self.ledger.losses()}).")
 
 
+def _screen(sieve: _Sieve, panel: LdPanel) -> float:
+    """The checks that need no LD. Returns Fst."""
+    sieve.drop(
+        sieve.results.n < checks.LEAST_N * np.median(sieve.results.n), "sample size too small"
+    )
+    fst, before = (
+        checks.check_frequencies(sieve.name, panel.name, sieve.results, panel.size),
+        len(sieve.results),
+    )
+    gap = np.abs(sieve.results.frequency - sieve.results.mean / 2)
+    sieve.drop(gap > checks.MOST_FREQUENCY_GAP, "frequency at odds with the panel")
+    ratio = checks.scale_of(sieve.results).variance / sieve.results.variance
+    odd = np.abs(np.log(ratio)) > 2 * np.log(checks.MOST_SD_RATIO)
+    sieve.drop(odd, "standard error at odds with the panel")
+    if (lost := before - len(sieve.results)) > max(before / 4, 10):
+        evidence = f"{lost:,} of {before:,} variants differ in frequency or variance"
+        raise checks.wrong_panel(sieve.name, panel.name, evidence)
+    return fst
+
+
+def _without_outliers(executor: Executor, sieve: _Sieve, linkage: Linkage) -> Linkage:
+    z = checks.scale_of(sieve.results).r * np.median(sieve.results.n) ** 0.5
+    bad = outliers(executor, linkage.correlations, z)
+    sieve.drop(bad, "z at odds with the panel")
+    halves = tuple(half[~bad] for half in linkage.halves)
+    return Linkage(linkage.correlations[~bad], halves, linkage.facts)
+
+
+@dataclass(frozen=True)
+class GwasTarget(StatisticsTarget):
+    names: tuple[str, str]  # Of the GWAS and its panel.
+    fst: float
+    checked: bool
+
+    def _split(self, executor: Executor, statistics: Statistics) -> SummarySplit:
+        """With no cohort, only the panel can set the score's scale, so it must fit."""
+        split = super()._split(executor, statistics)
+        if self.checked and split.stray > checks.TOO_STRAY:
+            evidence = f"{split.stray:.1%} of the variance of its z-scores lies off the panel's LD"
+            raise GptlError(
+                f"{checks.wrong_panel(*self.names, evidence)} A tuning cohort would do instead."
+            )
+        if split.witnesses and split.stray <= checks.STRAY and not self.fst > checks.DISTANT:
+            return split
+        cause = "is small, or fits the GWAS poorly" if self.halves else "has no samples to divide"
+        log.info("%s: tuning gives no fair accuracy, since its panel %s", self.names[0], cause)
+        return replace(split, witnesses=0)
+
+
 @dataclass(frozen=True)
 class GwasFitting:
     """The options that turn any GWAS and its panel into statistics."""
@@ -85,38 +134,24 @@ class GwasFitting:
         if not 0 <= self.shrinkage <= 1:
             raise GptlError("--ld-shrinkage must be from 0 to 1.")
 
-    def _screen(self, sieve: _Sieve, panel: LdPanel) -> dict[str, Any]:
-        """The checks that need no LD."""
-        name, before = sieve.name, len(sieve.results)
-        fst = checks.check_frequencies(name, panel.name, sieve.results, panel.size)
-        gap = np.abs(sieve.results.frequency - sieve.results.mean / 2)
-        sieve.drop(gap > checks.MOST_FREQUENCY_GAP, "frequency at odds with the panel")
-        ratio = checks.scale_of(sieve.results).variance / sieve.results.variance
-        odd = np.abs(np.log(ratio)) > 2 * np.log(checks.MOST_SD_RATIO)
-        sieve.drop(odd, "standard error at odds with the panel")
-        if before >= 50 and 4 * len(sieve.results) < 3 * before:
-            evidence = f"{before - len(sieve.results):,} of {before:,} variants differ in frequency or variance"
-            raise checks.wrong_panel(name, panel.name, evidence)
-        return {"fst": None if np.isnan(fst) else fst, "distant": bool(fst > checks.DISTANT)}
-
-    def _concord(
-        self, executor: Executor, sieve: _Sieve, panel: LdPanel, linkage: Linkage
-    ) -> Linkage:
-        """The checks that need it."""
-        n = np.median(sieve.results.n)
-        r = checks.scale_of(sieve.results).r
-        found = concordance(executor, linkage.correlations, r * n**0.5)
-        evidence = f"its z-scores stray {found.discord:.2g} times as far as the LD allows"
-        if found.discord > checks.TOO_DISCORDANT:
-            raise checks.wrong_panel(sieve.name, panel.name, evidence)
-        if found.discord > checks.DISCORDANT:
-            log.warning("%s fits the panel %s poorly: %s", sieve.name, panel.name, evidence)
-        sieve.drop(found.outliers, "z at odds with the panel")
-        return Linkage(
-            linkage.correlations[~found.outliers],
-            tuple(half[~found.outliers] for half in linkage.halves),
-            linkage.facts | {"discord": found.discord},
+    def _usable(
+        self, executor: Executor, gwas: Gwas, panel: LdPanel, extract: VariantSet | None
+    ) -> _Sieve:
+        if np.isnan(gwas.n).all():
+            raise GptlError(
+                f"{gwas.name} has no sample size. Give it with --n or FILE:n=NUMBER, or for a "
+                "case-control study as CASES,CONTROLS."
+            )
+        results, missing, ledger = match_gwas(executor, gwas, panel, self.matcher)
+        sieve, (called, common) = (
+            _Sieve(gwas.name, results, ledger),
+            self.filters.passing(results.mean, missing),
         )
+        sieve.drop(~(called & common & (results.variance > 0)), "rare or uncalled in the panel")
+        sieve.drop(~extracted(panel.mapped.variants, extract)[sieve.results.rows], "not extracted")
+        sieve.drop(np.isnan(sieve.results.n), "no sample size")
+        sieve.drop(~np.isfinite(checks.scale_of(sieve.results).r), "no usable effect")
+        return sieve
 
     def target(
         self,
@@ -125,47 +160,41 @@ class GwasFitting:
         panel: LdPanel,
         trait: str,
         *,
-        within: Mapped | None = None,
-        cohort: Markers | None = None,
+        within: Mapped | Markers | None = None,
         extract: VariantSet | None = None,
         folds: int | None = None,
-        halves: bool = True,
-    ) -> StatisticsTarget:
-        """On the variants that the GWAS, the panel, and any `cohort` or table `within` all have."""
-        if np.isnan(gwas.n).all():
-            raise GptlError(
-                f"{gwas.name} has no sample size. Give it with --n or FILE:n=NUMBER, or for a "
-                "case-control study as CASES,CONTROLS."
+        cohort_tunes: bool = False,
+    ) -> GwasTarget:
+        """On the variants that the GWAS, the panel, and any table or cohort `within` all have."""
+        sieve = self._usable(executor, gwas, panel, extract)
+        variants, build, rows, calls = (
+            panel.mapped.variants,
+            panel.mapped.build,
+            sieve.results.rows,
+            None,
+        )
+        if within:
+            label, theirs = (
+                ("the cohort", within.mapped)
+                if isinstance(within, Markers)
+                else ("the target", within)
             )
-        results, missing, ledger = match_gwas(executor, gwas, panel, self.matcher)
-        sieve, variants = _Sieve(gwas.name, results, ledger), panel.mapped.variants
-        called, common = self.filters.passing(results.mean, missing)
-        sieve.drop(~(called & common & (results.variance > 0)), "rare or uncalled in the panel")
-        sieve.drop(~extracted(variants, extract)[sieve.results.rows], "not extracted")
-        calls = None
-        if within := cohort.mapped if cohort else within:
-            rows, label = sieve.results.rows, "the cohort" if cohort else "the target"
-            own = Mapped(variants.iloc[rows], panel.mapped.build)
+            own = [Mapped(variants.iloc[rows], build)]
             found, _ = self.matcher.match(
-                (gwas.name, label), [own], within, np.ones(len(rows)), by_count=True
+                (gwas.name, label), own, theirs, np.ones(len(rows)), by_count=True
             )
-            calls = cohort and (rows, in_cohort(cohort, found, len(rows)))
+            calls = in_cohort(within, found, len(rows)) if isinstance(within, Markers) else None
             sieve.drop(found.outcome != 0, f"not in {label}")
-        sieve.drop(np.isnan(sieve.results.n), "no sample size")
-        sieve.drop(~np.isfinite(checks.scale_of(sieve.results).r), "no usable effect")
-        facts = dict(gwas.facts)
+        fst = _screen(sieve, panel) if self.quality_control else np.nan
+        linkage = panel.linkage(executor, sieve.results.rows, halves=not cohort_tunes)
         if self.quality_control:
-            sizes = sieve.results.n
-            sieve.drop(sizes < checks.LEAST_N * np.median(sizes), "sample size too small")
-            facts |= self._screen(sieve, panel)
-        linkage = panel.linkage(executor, sieve.results.rows, halves=halves)
-        if self.quality_control:
-            linkage = self._concord(executor, sieve, panel, linkage)
+            linkage = _without_outliers(executor, sieve, linkage)
 
-        results, losses = sieve.results, ledger.losses()
+        results, losses = sieve.results, sieve.ledger.losses()
         announce(gwas.name, losses, of="Σχ²")
         scale, n = checks.scale_of(results), round(float(np.median(results.n)))
-        if scale.units != "trait" and halves:
+        units = "trait" if cohort_tunes else scale.units
+        if units != "trait":
             log.info("%s gives no effect per allele, so weights are in SDs of the trait", gwas.name)
         ld, diagonal = replace(linkage.correlations, shrinkage=self.shrinkage), n * scale.variance
         yy = n * scale.trait_variance
@@ -173,15 +202,16 @@ class GwasFitting:
             ld.segments, replace(ld, scale=np.sqrt(diagonal)), results.mean, diagonal,
             (scale.r * np.sqrt(diagonal * yy))[:, None], np.array([yy]), n, n - 1, exact=False,
         )  # fmt: skip
-        return StatisticsTarget(
-            Mapped(variants.iloc[results.rows].reset_index(drop=True), panel.mapped.build),
+        facts = {
+            "gwas": gwas.facts | losses.record | {"fst": None if np.isnan(fst) else fst},
+            "ld": linkage.facts | {"samples": panel.size, "shrinkage": self.shrinkage},
+            "units": units,
+        }
+        return GwasTarget(
+            Mapped(variants.iloc[results.rows].reset_index(drop=True), build),
             np.ones(len(results), bool),
-            calls[1][np.searchsorted(calls[0], results.rows)] if calls else None,
-            [trait], {"gwas": len(gwas.z), "panel": len(variants)}, {"gwas": losses},
-            statistics, {trait: 0}, ld, linkage.halves, folds, self.seed,
-            {
-                "gwas": facts | losses.record,
-                "ld": linkage.facts | {"samples": panel.size, "shrinkage": self.shrinkage},
-                "units": scale.units if halves else "trait",
-            },
+            calls[np.searchsorted(rows, results.rows)] if calls else None,
+            [trait], {"gwas": len(gwas.z), "panel": len(variants)}, {"gwas": losses}, statistics,
+            {trait: 0}, results.n, ld, linkage.halves, folds, self.seed, facts,
+            (gwas.name, panel.name), fst, self.quality_control,
         )  # fmt: skip

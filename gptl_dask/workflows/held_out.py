@@ -31,7 +31,7 @@ class HeldOut:
         """The first columns are `untrained`, such as priors."""
         measured = metrics.accuracy(self.judge, scores, self.n, self.dof)
         if len(self.scorers) > 1:
-            # Each pair of samples meets twice, once from either side, which can double the variance.
+            # Each pair of samples meets twice, once from either side, which doubles the variance.
             halved = metrics.accuracy(self.judge, scores, self.n, self.dof // 2)
             measured.loc[untrained:, "r2_se"] = halved["r2_se"]
         error = np.hypot(measured["r2_se"], measured["r2"] * (2 / self.witnesses) ** 0.5)

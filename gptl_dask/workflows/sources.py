@@ -65,6 +65,7 @@ class Source:
             return Prior(read_weights(self.table))
         with staging(executor.folder) as folder:
             executor = replace(executor, folder=folder)
+            study: StatisticsTarget
             if self.panel is not None:
                 gwas, panel = (
                     read_gwas(self.table, self.columns, self.n),
@@ -141,7 +142,7 @@ def sources_by_trait(
                 trait = by_name.get(owner or traits[0], by_name.get(owner.lower()))
                 if trait is None:
                     raise GptlError(
-                        f"--{kind} names the trait {owner!r}, but the traits are {examples(traits, 8)}."
+                        f"--{kind} names the trait {owner!r}, not one of {examples(traits, 8)}."
                     )
                 owned[trait].append(each)
     return {

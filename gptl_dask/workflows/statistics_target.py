@@ -56,6 +56,7 @@ def _variance_share(executor: Executor, statistics: Statistics, weights: Floats)
 class StatisticsTarget(Target):
     statistics: Statistics
     columns: dict[str, int]  # Of each trait in the statistics.
+    sizes: Floats  # The samples behind each variant.
     correlations: Correlations  # X'X, less its scale.
     halves: Sequence[summary.Half]
     folds: int | None
@@ -106,6 +107,7 @@ class StatisticsTarget(Target):
             losses,
             statistics,
             {name: stored.index(name) for name in traits},
+            np.full(len(variants), float(statistics.n)),
             Correlations.of(statistics.ld, statistics.segments, statistics.diagonal),
             (),
             folds,
@@ -122,17 +124,9 @@ class StatisticsTarget(Target):
                 "Statistics in overlapping windows cannot be split for tuning. Use blocks, or add "
                 "--genotypes and --pheno of other people."
             )
-        split = summary.split(
-            executor, statistics, self.correlations, self.halves, self.folds, self.seed
+        return summary.split(
+            executor, statistics, self.sizes, self.correlations, self.halves, self.folds, self.seed
         )
-        if self.facts.get("gwas", {}).get("distant"):
-            split = replace(split, witnesses=0)
-        if not split.witnesses:
-            cause = (
-                "is small, or fits the GWAS poorly" if self.halves else "has no samples to divide"
-            )
-            log.info("Tuning gives no fair accuracy, since the LD panel %s", cause)
-        return split
 
     def training(
         self, executor: Executor, trait: str, priors: Priors, splits: Splits | None, plan: Plan
@@ -149,11 +143,11 @@ class StatisticsTarget(Target):
                 "could be many times too large. Add --genotypes and --pheno of other people to set "
                 "the scale, or make the LD with ancestry covariates or --blocks dense."
             )
-        split = None
-        if divides:
-            statistics = replace(statistics, exact=False)
-            split = self._split(executor, statistics)
-        sets, problems, scales = [*(split.trainings if split else []), statistics], [], []
+        split = self._split(executor, statistics) if divides else None
+        sets, problems, scales = split.trainings if split else [statistics], [], []
+        statistics, facts = sets[-1], dict(self.facts)
+        if split:
+            facts["ld"] = facts["ld"] | {"stray": split.stray}
         for later, each in zip(range(len(sets) - 1, -1, -1), sets, strict=True):
             problem, scale = problem_from(executor, each, priors, self.seed, report=not later)
             ratio = float(each.yy[0] / statistics.yy[0])
@@ -170,5 +164,5 @@ class StatisticsTarget(Target):
             ]
         return Training(
             self.variants, self.used, stored.mean, priors, splits, problems, np.array(scales),
-            scores, partial(_variance_share, executor, statistics), self.facts, split,
+            scores, partial(_variance_share, executor, statistics), facts, split,
         )  # fmt: skip

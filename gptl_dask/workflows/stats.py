@@ -80,7 +80,9 @@ def stats(
         used = nameable(markers)
         _, passing, _ = filters.run(executor, markers.panel[used], samples)
         variants, panel = markers.variants[used][passing], markers.panel[used][passing]
-        segments, facts = layout.segments(executor, variants, panel, people, samples, use="store")
+        segments, facts = layout.segments(
+            executor, variants, panel, people, samples, use="store" if traits else "panel"
+        )
         if (needed := stored_bytes(segments)) > (free := shutil.disk_usage(path).free):
             raise GptlError(
                 f"X'X takes {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free beside "
