@@ -19,7 +19,8 @@ from gptl_dask.formats.gwas import read_gwas
 from gptl_dask.formats.weights import read_weights
 from gptl_dask.workflows.alignment import Matcher
 gwas, (panel,) = read_gwas(sys.argv[1]), read_weights(sys.argv[2]).maps
-found, ledger = Matcher(0.5, None).match(("", ""), [gwas.mapped], panel, gwas.z**2, by_count=True)
+signal = np.square(gwas.z, dtype=np.float32)
+found, ledger = Matcher(0.5, None).match(("", ""), [gwas.mapped], panel, signal, by_count=True)
 assert ledger.losses().record["matched"]["variants"] == len(panel.variants)
 """
 

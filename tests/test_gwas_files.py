@@ -153,9 +153,11 @@ def test_effects_that_are_not_what_their_header_says(results, tmp_path):
             save(tmp_path / "g", layout(results, "SNP=id A1=ea A2=oa " + header)), **more
         )
 
-    assert_allclose(read("BETA=odds SE=se P=p").beta, results["beta"], atol=1e-12)
+    assert_allclose(read("BETA=odds SE=se P=p").z, results["beta"] / results["se"], atol=1e-9)
     assert_allclose(
-        read("BETA=odds SE=se", columns={"odds_ratio": "BETA"}).beta, results["beta"], atol=1e-12
+        read("BETA=odds SE=se", columns={"odds_ratio": "BETA"}).z,
+        results["beta"] / results["se"],
+        atol=1e-9,
     )
     for columns, message in [
         ("BETA=odds SE=se", "like odds ratios"),

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gptl_dask.formats.lines import slices, text_bytes
-from gptl_dask.kernels.text import cut
+from gptl_dask.formats.lines import slices
+from gptl_dask.kernels.text import column, cut, text_bytes
 from gptl_dask.types import Bytes, Ints
 
 
@@ -43,8 +43,7 @@ class Cells:
         return cells if self._is_ascii else pc.utf8_trim_whitespace(cells)
 
     def column(self, index: int) -> Any:
-        at = self.firsts[:-1] + index
-        return self._take(self.stops[at - 1] + 1 if index else self.edges[:-1], self.stops[at])
+        return self._take(*column(self.stops, self.firsts, self.edges, index))
 
     def flat(self) -> Any:
         starts = np.roll(self.stops, 1) + 1

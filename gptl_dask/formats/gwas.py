@@ -30,7 +30,7 @@ SampleSize: TypeAlias = float | tuple[float, float]
 """A number of samples, or of cases and of controls."""
 
 _TEXTS = ["id", "chromosome", "effect_allele", "other_allele"]
-_KINDS = (np.int64, np.float64, np.float64, np.float64, np.float32, np.float32)
+_KINDS = (np.int64, np.float64, np.float32, np.float32, np.float32, np.float32)
 _VCF_COLUMNS = 9
 _VCF_KEYS = ("ES", "SE", "LP", "AF", "SS", "EZ", "NC")
 _FEWEST_ROWS = 10  # To judge a column by.
@@ -46,8 +46,8 @@ class Gwas:
     name: str
     mapped: Mapped
     z: Floats
-    beta: Floats  # Per allele, and on the log scale for a ratio.
-    error: Floats
+    beta: Array  # Per allele, and on the log scale for a ratio.
+    error: Array
     n: Array  # The effective size, for cases and controls.
     frequency: Array
     facts: dict[str, Any]

@@ -1,13 +1,15 @@
 """The lines of a text file, compressed or not, in batches and within limits."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from isal import igzip, isal_zlib
 
 from gptl_dask.errors import GptlError
 from gptl_dask.kernels.text import gather
@@ -18,23 +20,19 @@ LARGEST_TEXT = 64 * 10**9
 MOST_EXPANSION = 200
 """Most tables shrink 3 to 30 times."""
 
-_BATCH = 1 << 22
+_BATCH = 1 << 23
 _UNCHECKED = 1 << 26  # Up to this much text, a file's expansion says little and costs little.
-_CODECS = {".gz": "gzip", ".bgz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
+_CODECS: dict[str, Callable[[Any], Any]] = {
+    ".gz": igzip.open,
+    ".bgz": igzip.open,
+    ".zst": partial(pa.input_stream, compression="zstd"),
+    ".bz2": partial(pa.input_stream, compression="bz2"),
+}
 
 
 def bare_name(path: StrPath) -> str:
     """A file's name without the suffix of its compression."""
     return Path(path).stem if Path(path).suffix in _CODECS else Path(path).name
-
-
-def text_bytes(texts: Any) -> tuple[Bytes, Ints]:
-    """The bytes of an Arrow array of large strings, and where each starts and the last ends."""
-    _, offsets, data = texts.buffers()
-    edges = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1]
-    return np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8)[
-        edges[0] : edges[-1]
-    ], edges - edges[0]
 
 
 def slices(data: Bytes, starts: Ints, stops: Ints, *, trim: bool) -> Any:
@@ -54,10 +52,10 @@ def _texts(path: StrPath) -> Iterator[str]:
     """Each ends at the end of a line, unless that line is too long."""
     codec, length = _CODECS.get(Path(path).suffix), 0
     with Path(path).open("rb") as raw:
-        size, stream = Path(path).stat().st_size, raw
-        if codec:
-            stream = pa.input_stream(raw, compression=codec)
-        file = io.TextIOWrapper(stream, "utf-8-sig")
+        size, file = (
+            Path(path).stat().st_size,
+            io.TextIOWrapper(codec(raw) if codec else raw, "utf-8-sig"),
+        )
         while text := file.read(_BATCH) + file.readline(LONGEST_LINE + 1):
             length += len(text)
             expansion = length / raw.tell() if codec and length > _UNCHECKED else 1
@@ -93,5 +91,6 @@ def batches(path: StrPath) -> Iterator[tuple[Any, Ints]]:
             first += len(lines) - 1
     except UnicodeDecodeError:
         raise _not_text(path) from None
-    except OSError as error:
-        raise GptlError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (OSError, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
+        reason = getattr(error, "strerror", None) or error
+        raise GptlError(f"Cannot read {path}: {reason}.") from None

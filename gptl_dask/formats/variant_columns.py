@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gptl_dask.formats.lines import text_bytes
 from gptl_dask.formats.table import Table
+from gptl_dask.kernels.text import text_bytes
 from gptl_dask.variants.table import COLUMNS, with_positions
 
 _DECIMAL = r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?"

@@ -1,5 +1,7 @@
 """Cutting text at a byte. Arrow's own functions for this take several times as long."""
 
+from typing import Any
+
 import numpy as np
 
 from gptl_dask.kernels.jit import kernel
@@ -7,6 +9,14 @@ from gptl_dask.kernels.simd import load, store
 from gptl_dask.types import Bytes, Ints
 
 _SPACE = 32
+
+
+def text_bytes(texts: Any) -> tuple[Bytes, Ints]:
+    """The bytes of an Arrow array of large strings, and where each starts and the last ends."""
+    _, offsets, data = texts.buffers()
+    edges = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1]
+    whole = np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8)
+    return whole[edges[0] : edges[-1]], edges - edges[0]
 
 
 @kernel
@@ -28,6 +38,17 @@ def cut(data: Bytes, edges: Ints, mark: int, marks: int) -> tuple[Ints, Ints]:
         stops[count] = edges[row + 1]
         firsts[row + 1] = count = count + 1
     return stops[:count], firsts
+
+
+@kernel
+def column(stops: Ints, firsts: Ints, edges: Ints, index: int) -> tuple[Ints, Ints]:
+    """Where that piece of each text starts and stops. Every text must have it."""
+    found = np.empty((2, len(firsts) - 1), np.int64)
+    for row in range(len(firsts) - 1):
+        at = np.uint64(firsts[row] + index)
+        found[0, row] = stops[at - np.uint64(1)] + 1 if index else edges[row]
+        found[1, row] = stops[at]
+    return found[0], found[1]
 
 
 @kernel

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from gptl_dask.kernels.join import digests, equal_pairs
+from gptl_dask.kernels.text import text_bytes
 from gptl_dask.types import Array, Bools, Floats, Ints
 from gptl_dask.variants.table import (
     BLANK,
@@ -26,6 +27,7 @@ _MATCHED, _ABSENT, _ALLELES, _STRAND, _REPEATED = range(len(REASONS))
 Frequencies: TypeAlias = Callable[[Ints, Ints], tuple[Floats, Floats]]
 """Those of the effect alleles, at rows of the source and of the target. NaN is unknown."""
 
+_NAMING = ["id", "effect_allele", "other_allele"]
 _BY_ID, _BY_POSITION = 4, 2  # A pair's rank is the sum of these, and 1 for the same strand.
 _STRAY_FLIPS = 0.01
 _MOST_REPEATS = 100  # An ID that occurs more often than this is a placeholder.
@@ -46,42 +48,30 @@ class Match:
     in_place: int  # Pairs that have the same position.
 
 
-def _pairs(source: Array, target: Array) -> Ints:
-    """Every pair of rows with the same code, as source × len(target) + target. −1 has none."""
-    sizes = np.bincount(target + 1)
-    order, firsts = np.argsort(target, kind="stable"), np.cumsum(sizes) - sizes
-    rows = np.flatnonzero(source >= 0)
-    counts = np.where(sizes > _MOST_REPEATS, 0, sizes)[source[rows] + 1]
-    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-    rows = np.repeat(rows, counts)
-    return np.asarray(rows * len(target) + order[firsts[source[rows] + 1] + within])
+def _unnamed(ids: "pd.Series[str]") -> Bools:
+    return ids.str.lower().isin(BLANK).to_numpy()
 
 
-def _unnamed(ids: "pd.Series[str]") -> "pd.Series[bool]":
-    return ids.str.lower().isin(BLANK)
+def _digests(ids: "pd.Series[str]") -> Ints:
+    chunks = pa.chunked_array(pa.array(ids, pa.large_string())).chunks
+    return np.concatenate([digests(*text_bytes(chunk)) for chunk in chunks])
 
 
-def _index_in(values: Any, distinct: Any) -> Array:
-    return np.asarray(pc.index_in(values, distinct).fill_null(-1))
-
-
-def _same_id(source: "pd.Series[str]", target: "pd.Series[str]") -> Ints:
-    codes, ids = pd.factorize(target.where(~_unnamed(target)))
-    return _pairs(_index_in(pa.array(source), pa.array(ids.array)), codes)
-
-
-def _same_locus(source: Ints, target: Ints) -> Ints:
-    placed, codes = is_placed(target), np.full(len(target), -1)
-    codes[placed], places = pd.factorize(target[placed])
-    return _pairs(_index_in(pa.array(source), pa.array(places)), codes)
+def _rows_of(table: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+    """Taking rows at once would first copy a long table's text into one piece."""
+    wanted = np.zeros(len(table), bool)
+    wanted[rows] = True
+    return table[wanted].iloc[np.searchsorted(np.flatnonzero(wanted), rows)]
 
 
 def _candidates(source: pd.DataFrame, target: pd.DataFrame) -> tuple[Ints, Ints, Array, Bools]:
     """Pairs of rows with one ID or one position, their ranks, and which show another build."""
-    by_id, (own, theirs) = _same_id(source["id"], target["id"]), loci(source, target)
-    s, t = np.divmod(by_id, len(target))
-    by_id = by_id[(own[s] >> 40 == theirs[t] >> 40) | (own[s] < 0) | (theirs[t] < 0)]
-    by_locus = _same_locus(own, theirs)
+    named = ~_unnamed(target["id"])
+    by_id = equal_pairs(_digests(source["id"]), _digests(target["id"]), named, _MOST_REPEATS)
+    (s, t), (own, theirs) = np.divmod(by_id, len(target)), loci(source, target)
+    same = np.asarray(_rows_of(source[["id"]], s)["id"].array == target["id"].array[t])
+    by_id = by_id[same & ((own[s] >> 40 == theirs[t] >> 40) | (own[s] < 0) | (theirs[t] < 0))]
+    by_locus = equal_pairs(own, theirs, is_placed(theirs), _MOST_REPEATS)
     s, t = np.divmod(np.append(by_id, by_locus[~pd.Index(by_locus).isin(by_id)]), len(target))
     own, theirs = own[s], theirs[t]
     mapped = is_placed(own) & is_placed(theirs)
@@ -110,13 +100,9 @@ class _Alleles:
     indel: Bools
 
 
-def _alleles(source: pd.DataFrame, target: pd.DataFrame, s: Ints, t: Ints) -> _Alleles:
+def _alleles(source: pd.DataFrame, target: pd.DataFrame) -> _Alleles:
     (effect, other, counted, uncounted), names = allele_codes(
-        *(
-            table[column].iloc[rows]
-            for table, rows in ((source, s), (target, t))
-            for column in ("effect_allele", "other_allele")
-        )
+        *(table[column] for table in (source, target) for column in _NAMING[1:])
     )
     number = {name: code for code, name in enumerate(names)}
     # An unknown allele, −1, stays unknown. A complement that neither table has is −2.
@@ -168,11 +154,11 @@ def _by_frequency(own: Floats, theirs: Floats, sign: Array, known: Bools) -> Arr
 
 
 def _sole_best(groups: Ints, rank: Array) -> Bools:
-    codes, distinct = pd.factorize(groups)
-    best = np.zeros(len(distinct), rank.dtype)
-    np.maximum.at(best, codes, rank)
-    top = rank == best[codes]
-    return np.asarray(top & (np.bincount(codes[top], minlength=len(best))[codes] == 1))
+    best = np.zeros(groups.max(initial=0) + 1, rank.dtype)
+    np.maximum.at(best, groups, rank)
+    top, count = rank == best[groups], np.zeros(len(best), np.int32)
+    np.add.at(count, groups[top], 1)
+    return np.asarray(top & (count[groups] == 1))
 
 
 def match(
@@ -189,24 +175,24 @@ def match(
     If those are mixed, `frequencies` may settle them. Positions are ignored if the builds differ.
     """
     s, t, rank, moved = _candidates(source, target)
-    alleles = _alleles(source, target, s, t)
+    ours, theirs = (_rows_of(table[_NAMING], rows) for table, rows in ((source, s), (target, t)))
+    alleles, size = _alleles(ours, theirs), min(len(source), len(target))
     direct, flipped, symmetric = alleles.direct, alleles.flipped, alleles.symmetric
     # A lone allele that fits only the other strand may be a third allele. It is evidence, no match.
     sign = np.where((direct != 0) | alleles.lone, direct, flipped)
 
     placed, named = rank & _BY_POSITION > 0, rank >= _BY_ID
     # An ID that only restates the position can agree by chance as well as the position can.
-    named[named & placed] = ~source["id"].iloc[s[named & placed]].str.match(POSITIONAL_ID)
-    size = min(len(source), len(target))
+    named[named & placed] = ~ours["id"][named & placed].str.match(POSITIONAL_ID)
     other_build = _builds_differ(s, named, moved, placed, sign != 0, size, said_to_differ)
     trusted = named | (not other_build)
     # An insertion and a deletion at one position have the same two alleles, and only rsIDs differ.
     doubtful = np.flatnonzero((rank < _BY_ID) & alleles.indel)
-    own, theirs = (
-        table["id"].iloc[rows[doubtful]].str.fullmatch(r"rs\d+").to_numpy(bool)
-        for table, rows in ((source, s), (target, t))
-    )
-    sign[doubtful[own & theirs]] = 0
+    rs = [
+        table["id"].iloc[doubtful].str.fullmatch(r"rs\d+").to_numpy(bool)
+        for table in (ours, theirs)
+    ]
+    sign[doubtful[rs[0] & rs[1]]] = 0
     sign *= trusted
 
     telling = ((direct != 0) | (flipped != 0)) & ~symmetric & alleles.whole & trusted
@@ -238,7 +224,7 @@ def match(
 
 def identifiable(table: pd.DataFrame) -> Bools:
     """The rows that a weights file could name, so that matching finds them again."""
-    found = ~(table["id"].duplicated(keep=False) | _unnamed(table["id"])).to_numpy()
+    found = ~(table["id"].duplicated(keep=False).to_numpy() | _unnamed(table["id"]))
     if not found.all():
         found[~found] = match(table[~found], table).outcome == _MATCHED
     return found

@@ -89,7 +89,7 @@ class Ledger:
     """An outcome for each row of an input. Steps after matching may drop more rows."""
 
     variants: pd.DataFrame
-    weight: Floats
+    weight: Array
     outcome: Array
     facts: dict[str, Any]
     reasons: list[str] = field(default_factory=lambda: list(REASONS))
@@ -170,7 +170,7 @@ class Matcher:
         names: tuple[str, str],
         maps: Sequence[Mapped],
         target: Mapped,
-        weight: Floats,
+        weight: Array,
         frequencies: Frequencies | None = None,
         *,
         by_count: bool = False,

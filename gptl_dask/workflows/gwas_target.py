@@ -33,7 +33,8 @@ def match_gwas(
     def frequencies(own: Ints, theirs: Ints) -> tuple[Floats, Floats]:
         return gwas.frequency[own], panel.counts(executor, theirs).mean / 2
 
-    signal = np.nan_to_num(gwas.z**2, copy=False, posinf=1500)  # χ² at the least P of a double.
+    signal = np.square(gwas.z, dtype=np.float32)
+    np.nan_to_num(signal, copy=False, posinf=1500)  # χ² at the least P of a double.
     found, ledger = matcher.match(
         (gwas.name, f"the panel {panel.name}"), [gwas.mapped], panel.mapped, signal,
         None if np.isnan(gwas.frequency).all() else frequencies, by_count=True,
@@ -50,7 +51,7 @@ def match_gwas(
         log.info("%s: its frequencies are of the minor allele, and are not used", gwas.name)
         frequency[:] = np.nan
     results = Results(
-        at, found.target, sign * gwas.z[at], sign * gwas.beta[at], gwas.error[at],
+        at, found.target, sign * gwas.z[at], sign * gwas.beta[at], gwas.error[at].astype(np.float64),
         gwas.n[at].astype(np.float64), 0.5 + sign * (frequency - 0.5), counts.mean, counts.variance,
     )  # fmt: skip
     return results, counts.missing, ledger
