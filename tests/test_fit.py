@@ -104,7 +104,7 @@ def test_the_files(study, tmp_path):
         "bmm",
         "ensemble",
     ]
-    assert "#genome_build=GRCh38\n" in gzip.decompress((tmp_path / names[3]).read_bytes()).decode()
+    assert "#genome_build=GRCh38\n" in gzip.decompress((tmp_path / names[4]).read_bytes()).decode()
 
     details = xr.open_zarr(tmp_path / "fit.zarr")
     assert_allclose(

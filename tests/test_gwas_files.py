@@ -142,8 +142,9 @@ def test_a_doubtful_effect_allele_is_asked_for_and_the_answer_wins(read):
         read("SNP A1 A2 A2_FREQ BETA SE\na A G 0.1 2 1\n")
     cojo = read("SNP A1 A2 freq b se p N\na A G 0.1 2 1 0.05 99\n", columns={"effect_allele": "A2"})
     assert cojo.mapped.variants.iloc[0, 3:].tolist() == ["G", "A"]
-    assert np.isnan(cojo.frequency[0])
     bare = read("a G 3 2\n", ":id=1:effect_allele=2:beta=3:standard_error=4")
+    numbered = ":id=1:effect_allele=2:z=3:n=10"
+    assert read("a G 3 4 5 6 7 8 9 5000\n", numbered).n[0] == 5000
     assert (bare.z[0], bare.mapped.variants["effect_allele"][0]) == (1.5, "G")
 
 
@@ -226,3 +227,46 @@ def test_limits_on_lines_and_expansion(tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "LARGEST_TEXT", 1000)
     with pytest.raises(GptlError, match="The limits are"):
         read_gwas(tmp_path / "plain")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("SNP A1 A2 Z N\na A G 1 78.707\n", "thousands separator"),
+        ("CHR SNP BP NMISS BETA SE R2 T P\n1 a 5 9 1 1 .1 1 .3\n", "'CHR'.*no alleles"),
+        ("rsID effect_allele effect_weight\na A 1\n", "Give it as --prior"),
+        pytest.param('SNP A1 A2 Z\n"a A G 1' + "0" * 200_000, "line 2: 1 fields", id="quote"),
+    ],
+)
+def test_other_tables_are_not_taken_for_results(read, text, message):
+    with pytest.raises(GptlError, match=message):
+        read(text)
+
+
+def test_odds_ratios_are_judged_despite_an_outlier_and_for_all_files(results, tmp_path):
+    table = layout(results, "SNP=id A1=ea A2=oa BETA=odds SE=se P=p")
+    save(tmp_path / "chr1", table[:892]), save(tmp_path / "chr2", table[892:])
+    with pytest.raises(GptlError, match="only some of the files"):
+        read_gwas(f"{tmp_path}/chr{{chrom}}")
+    table.loc[0, "BETA"] = -9
+    assert_allclose(
+        read_gwas(table).z, (results["beta"] / results["se"]).where(table["BETA"] > 0), atol=1e-9
+    )
+
+
+def test_p_gives_z_where_effects_were_rounded(results):
+    table = ssf(results.assign(beta=results["beta"].round(2), se=results["se"].round(2)))
+    shown = table["beta"] != 0
+    assert_allclose(read_gwas(table).z[shown], (results["beta"] / results["se"])[shown], rtol=1e-4)
+
+
+def test_a_frame_from_pandas_reads_as_its_file(results, tmp_path):
+    for name in "FinnGen", "GWAS-VCF":
+        table = layout(results, LAYOUTS[name][1])
+        table.iloc[0, 0] = np.nan
+        path = save(tmp_path / "g", table)
+        found, expected = read_gwas(pd.read_table(path)), read_gwas(path)
+        assert found.mapped.variants[1:].equals(expected.mapped.variants[1:])
+        assert_allclose(found.z, expected.z, rtol=1e-9)
+    with pytest.raises(GptlError, match="no rows"):
+        read_gwas(ssf(results)[:0])

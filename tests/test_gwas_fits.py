@@ -225,19 +225,13 @@ def test_quality_control_drops_the_bad_rows_and_keeps_the_top_hit(world):
     g.loc[rows[0], "n"] = 2000
     g.loc[rows[1], "f"] += 0.29
     g.loc[rows[2], ["beta", "se"]] *= 3
-    g.loc[rows[3], "n"] = np.nan
+    g.loc[rows[3:200], "n"] = np.nan  # These take the median.
     found = fit(g, world.folder / "own", **FIXED)
     assert set(clean.weights["rsID"]) - set(found.weights["rsID"]) == set(
-        g["id"][[flipped, *rows[:4]]]
+        g["id"][[flipped, *rows[:3]]]
     )
     assert g["id"][500] in set(found.weights["rsID"])
-    reasons = [
-        "z at odds",
-        "sample size too",
-        "frequency at odds",
-        "standard error at odds",
-        "no sample",
-    ]
+    reasons = ["z at odds", "sample size too", "frequency at odds", "standard error at odds"]
     for reason in reasons:
         assert (
             found.matching["variants"][found.matching["outcome"].str.startswith(reason)].sum() == 1
@@ -259,6 +253,9 @@ def test_another_ancestrys_panel_is_refused_whatever_the_columns(world):
     frequency = g["effect_allele_frequency"]
     with pytest.raises(GptlError, match="frequencies are those of the other allele"):
         fit(g.assign(effect_allele_frequency=1 - frequency), world.folder / "own")
+    minor = ssf(swapped(world.gwas(world.trait(3)[0]), frequency > 0.5))
+    with pytest.raises(GptlError, match="frequencies are those of the other allele"):
+        fit(minor, world.folder / "own", columns={"effect_allele": "other_allele"})
 
 
 def test_a_cohort_makes_a_sound_score_of_another_ancestrys_panel(world):
@@ -286,7 +283,7 @@ def test_minor_allele_frequencies_and_standardised_effects_are_noticed(world):
         world.folder / "own",
         **FIXED,
     )
-    per_sd = g.assign(beta=g["beta"] / g["se"] / 50, se=1 / 50, f=np.minimum(g["f"], 1 - g["f"]))
+    per_sd = g.assign(beta=g["beta"] / g["se"] / 47, se=1 / 47, f=np.minimum(g["f"], 1 - g["f"]))
     found = fit(per_sd, world.folder / "own", **FIXED)
     assert found.run["units"] == "SD"
     assert_allclose(found.weights["effect_weight"], z.weights["effect_weight"], atol=1e-7)
@@ -443,3 +440,33 @@ def test_threads_and_workers_do_not_matter(wide, tmp_path):
             one, many = fit(g, ld, threads=1, **given), fit(g, ld, cluster=client, **given)
             assert one.weights.equals(many.weights)
             assert "p02" not in json.dumps(one.run)
+
+
+def test_a_tuning_cohort_sets_the_units(world):
+    y, _, _ = world.trait(8)
+    small, large = (
+        fit(world.gwas(y), world.folder / "own", **cohort_of(world, k * y)) for k in (1, 170)
+    )
+    assert_allclose(large.weights["effect_weight"], 170 * small.weights["effect_weight"], rtol=1e-6)
+
+
+def test_top_hits_alone_and_a_target_as_its_own_source_are_refused(world, tmp_path):
+    g, own = ssf(world.gwas(np.random.default_rng(0).standard_normal(3000))), world.folder / "own"
+    for p in 0.01, 0.5:
+        with pytest.raises(GptlError, match="chosen by their P values"):
+            fit(g[g["p_value"] < p], own)
+    with pytest.raises(GptlError, match="is the target itself"):
+        gptl.fit(gwas=save(tmp_path / "g", g), ld=own, source=(f"{tmp_path}/./g:n=3000", own))
+
+
+def test_no_test_sample_reaches_the_ld(world):
+    y, _, _ = world.trait(9)
+    cohort, g = cohort_of(world, y), ssf(world.gwas(y))
+    ids, source = cohort["pheno"]["IID"].to_list(), ssf(world.gwas(world.trait(9)[0], 2000))
+    given = cohort | {"test_keep": ids[3000:], "method": "gdes", "windows": (100, 60)}
+    found, expected = (
+        fit(g, ld, source=(source, ld), **given)
+        for ld in (cohort["genotypes"], (cohort["genotypes"], ids[:3000]))
+    )
+    assert found.run["ld"]["samples"] == 3000
+    assert found.weights.equals(expected.weights)

@@ -104,15 +104,22 @@ def test_another_genome_build(mixed, tmp_path, caplog):
     few = save(tmp_path / "few", moved.drop(columns="rsID")[:9], preamble="#genome_build=hg19\n")
     with pytest.raises(GptlError, match=r"different genome builds \(hg19 and GRCh38\)"):
         scores(mixed, few, build="GRCh38", min_overlap=0)
+    own = variants["chromosome"] + ":" + variants["position"].astype("str")
+    by_place = mixed.written(tmp_path / "places", variants=variants.assign(id=own))
     for old, new in (7, 0), (0, 7):
         chains = [
             f"chain 1 chr{k} 9000 + {old} {old + 5000} chr{k} 9000 + {new} {new + 5000} {k}\n5000\n"
             for k in range(1, 6)
         ]
         (tmp_path / "chain").write_text("\n".join(chains))
-        assert_allclose(
-            scores(mixed, moved.drop(columns="rsID"), chain=tmp_path / "chain"), expected
-        )
+        for table in moved.drop(columns="rsID"), moved.assign(rsID=places):
+            assert_allclose(scores(by_place, table, chain=tmp_path / "chain"), expected)
+    # One ID that has moved does not outweigh the positions of all the others.
+    stray = weights_frame(
+        variants.assign(id=variants["id"].where(variants.index == 0, ".")), mixed.prior
+    )
+    stray.loc[0, "chr_position"] = 8000
+    assert_allclose(scores(mixed, stray), expected)
 
 
 def test_a_harmonised_score_uses_one_builds_positions(mixed, tmp_path):
@@ -359,11 +366,11 @@ def test_x_and_other_chromosomes_are_fitted(study, tmp_path, names):
     )
     expected = twins.ridge(x.T @ x, x.T @ y, np.zeros(120), 4 * (x * x).sum() / 600)
     g = ssf(regressions(counts, y, variants.assign(chromosome=names[1])))
-    for given in (
+    for target in (
         {"genotypes": prefix, "pheno": study.people[["IID", "y"]]},
         {"gwas": g, "ld": prefix, "ld_shrinkage": 0},
     ):
-        (fit,) = gptl.fit(**given, **fixed).values()
+        (fit,) = gptl.fit(**target, **fixed).values()
         assert twins.distance(fit.weights["effect_weight"], expected) < 1e-4
 
 

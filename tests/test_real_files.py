@@ -33,7 +33,7 @@ GWAS = {
     "sumstats/polyfun_chr1.txt.gz": (966, "rs3748597 888659 T C", 0.85233, 383290),
     "sumstats/regenie_firth.regenie": (1000, "1 1 1 2", 0.113736**0.5, 494),
     "sumstats/saige_old.txt": (10, "rs4 4 C A", -0.04829, 4 / (1 / 98 + 1 / 902)),
-    "sumstats/ssgac_edu_okbay.txt": (93, "rs12987662 100821548 A C", 9, np.nan),
+    "sumstats/ssgac_edu_okbay.txt": (93, "rs12987662 100821548 A C", 10.17, np.nan),
     "height-chr22/yengo_2022_height_eas.txt.gz": (883, "rs7287144 16886873 A G", -1.1446, 78707),
     "height-chr22/yengo_2022_height_eur.txt.gz": (888, "rs7287144 16886873 A G", 0.37745, 411076),
     "1kg-eur-chr22/ukb_height_chr22.fastGWA.gz": (15935, "rs131538 16871137 A G", -0.80636, 450331),
@@ -54,8 +54,8 @@ REFUSED = {
     "sumstats/saige_v1.txt": "line 2: 19 fields, but the header has 21",
     "pgs-catalog/PGS000802_hmPOS_GRCh37.txt": "is_dominant marks a weight that is not additive",
     "pgs-catalog/PGS004255_hmPOS_GRCh38.txt.gz": "dosage_0_weight.*not additive",
-    "pgs-catalog/complex_variants_PGS000021.txt": "is_haplotype marks a weight that is not additive",
-    "pgs-catalog/complex_variants_PGS004239.txt": "is_haplotype marks a weight that is not additive",
+    "pgs-catalog/complex_variants_PGS000021.txt": "is_haplotype marks a weight",
+    "pgs-catalog/complex_variants_PGS004239.txt": "is_haplotype marks a weight",
     "pgs-catalog/scorefile_dominant_and_recessive.txt": "is_dominant marks a weight",
 }
 

@@ -174,6 +174,8 @@ def test_weights(saved, text):
         ("rs1 A 0.5\n", "needs a header"),
         ("SNP A1 OR\nrs1 A 1.1\n", "give their logarithms"),
         ("SNP A1 weight\n" + "rs1 A 1.1\nrs2 A 0.95\n" * 5, "like odds ratios"),
+        ("#weight_type=OR\nSNP A1 weight\na A 0.35\nb A 1.6\n", "like odds ratios"),
+        ("SNP A1 OR SE\nrs1 A 1.1 0.1\n", "looks like GWAS results"),
         ("SNP A1 BETA is_dominant\nrs1 A 1 True\n", "not additive"),
         ("SNP A1 BETA EAF\nrs1 A 1 45\n", "not a frequency"),
         ("CHR BP A1 BETA\n1 1.5 A 1\n", "not a position"),

@@ -141,6 +141,7 @@ def stats(**values: Any) -> None:
     "A source's GWAS results and their LD panel. Repeatable.",
     multiple=True,
     nargs=2,
+    parse=options.parse_sources,
 )
 @option("--source-stats", "STORE", "A source's statistics. Repeatable.", multiple=True)
 @options.gwas_columns
@@ -179,7 +180,7 @@ def fit(no_ensemble: bool, no_gwas_qc: bool, **values: Any) -> None:
             _show(result.accuracy)
         elif values["genotypes"] == ():
             click.echo(
-                "No accuracy was measured. That takes a cohort, or tuning with genotypes as --ld."
+                "No fair accuracy is known. For one, add a cohort with --genotypes and --pheno."
             )
         else:
             click.echo("No sample was held out. For the accuracy, add --folds or --test-fraction.")

@@ -55,6 +55,12 @@ def _columns(text: str) -> dict[str, str]:
     return dict(pairs)
 
 
+def parse_sources(pairs: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+    if any(panel.startswith("--") for _, panel in pairs):
+        raise click.BadParameter("it takes two values: GWAS results, and their LD panel.")
+    return pairs
+
+
 def parse_settings(texts: tuple[str, ...]) -> dict[str, list[float]]:
     settings: dict[str, list[float]] = {}
     for text in texts:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gptl_dask.formats.lines import slices
+from gptl_dask.formats.lines import LONGEST_LINE, slices
 from gptl_dask.kernels.text import column, cut, text_bytes
 from gptl_dask.types import Bytes, Ints
 
@@ -58,6 +58,7 @@ def split(lines: Any, delimiter: str) -> Cells:
     if _has_quotes(lines) and _has_quotes(lines := _unquoted(lines, delimiter)):
         if delimiter == " ":
             lines = pc.replace_substring(lines, "\t", " ")
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
         # A reader for each line, so that a stray quote cannot swallow the lines after it.
         rows = [
             "\0".join(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))

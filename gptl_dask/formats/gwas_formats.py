@@ -28,7 +28,7 @@ USUAL = {
     "n": "n_?eff n obs_ct nmiss n_total totalsamplesize sample_?size",
     "half_n": "neff_half neffdiv2",
     "frequency": "effect_allele_frequency eaf",
-    "test": "",
+    "test": "test",
 }
 """Every role, with the names that mean the same in any format."""
 
@@ -65,16 +65,16 @@ FORMATS = (
         {"beta": "es", "z": "ez", "n": "ss", "cases": "nc", "frequency": "af"},
     ),
     Format(
-        "PLINK 2", "ref obs_ct", "a1", "omitted ax", {"frequency": "a1_freq", "test": "test"}
+        "PLINK 2", "ref obs_ct", "a1", "omitted ax", {"frequency": "a1_freq"}
     ),
-    Format("PLINK 2", "id obs_ct", "a1", "omitted ax", {"frequency": "a1_freq", "test": "test"}),
+    Format("PLINK 2", "id obs_ct", "a1", "omitted ax", {"frequency": "a1_freq"}),
     Format(
         "PLINK 1.9", "chr snp bp nmiss|chisq", "a1", "a2",
-        {"z": "stat", "frequency": "f_u", "test": "test"},
+        {"z": "stat", "frequency": "f_u"},
     ),
     Format(
         "REGENIE", "genpos allele0 log10p", "allele1", "allele0",
-        {"position": "genpos", "frequency": "a1freq", "test": "test"},
+        {"position": "genpos", "frequency": "a1freq"},
     ),
     Format(
         "BOLT-LMM", "allele0 p_bolt_lmm.*", "allele1", "allele0",
@@ -134,8 +134,8 @@ def _first(names: Sequence[str], patterns: str, study: str = ".+") -> str | None
 
 
 def is_header(names: Sequence[str]) -> bool:
-    known = " ".join(USUAL.values())
-    return bool(_first(names, _ALLELE)) and len(names) > 2 and bool(_first(names, known))
+    known = sum(bool(_first(names, patterns)) for patterns in USUAL.values())
+    return len(names) > 2 and known + 2 * bool(_first(names, _ALLELE)) >= 3
 
 
 def has_statistics(names: Sequence[str]) -> bool:
@@ -191,8 +191,6 @@ def recognise(table: Table, given: Mapping[str, str], study: str | None) -> Read
         ]
         if partner := next(filter(None, partners), columns.get("effect_allele")):
             columns["other_allele"] = partner
-        if found is not _UNKNOWN:
-            columns.pop("frequency", None)  # It is that of the format's own effect allele.
     unused = set(given).union(*(_RIVALS.get(role, "").split() for role in own))
     columns = {k: v for k, v in columns.items() if k not in unused and v not in own.values()} | own
     _check(table, columns)
@@ -201,10 +199,15 @@ def recognise(table: Table, given: Mapping[str, str], study: str | None) -> Read
 
 def _check(table: Table, columns: Mapping[str, str]) -> None:
     shown = f"Its columns are {examples(table.cells.columns, 16)}."
+    if table.find("effect_weight") and not has_statistics(table.header):
+        raise GptlError(
+            f"{table.name} holds a score's weights, not GWAS results. Give it as --prior."
+        )
     if "effect_allele" not in columns:
         raise GptlError(
             f"{table.name}: the header does not say which allele the effects are for. {shown} "
-            "Name it with --columns effect_allele=COLUMN, or FILE:effect_allele=COLUMN."
+            "Name it with --columns effect_allele=COLUMN, or FILE:effect_allele=COLUMN. A table "
+            "with no alleles, such as PLINK's .qassoc, cannot be used."
         )
     roles = set(columns)
     for lacking, needs in (

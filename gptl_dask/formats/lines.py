@@ -43,8 +43,8 @@ def slices(data: Bytes, starts: Ints, stops: Ints, *, trim: bool) -> Any:
 
 def _not_text(path: StrPath) -> GptlError:
     return GptlError(
-        f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as CSV UTF-8); "
-        "if it is gzipped, end its name in .gz."
+        f"{path} is not UTF-8 text. Is it the table that belongs here? If so, save it as UTF-8 (in "
+        "a spreadsheet, as CSV UTF-8), or if it is gzipped, end its name in .gz."
     )
 
 

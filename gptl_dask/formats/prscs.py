@@ -76,6 +76,8 @@ def _files(folder: Path) -> list[Path]:
 
 def is_prscs(name: str) -> bool:
     folder = Path(name)
+    if folder.suffix == ".hdf5":
+        raise GptlError(f"{name} is one file of a PRS-CS panel. Give its folder.")
     return folder.is_dir() and bool(_files(folder) or any(folder.glob("snpinfo_*_hm3")))
 
 

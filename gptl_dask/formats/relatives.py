@@ -76,7 +76,7 @@ def read_groups(source: TableSource, samples: pd.DataFrame) -> Ints:
     """A number for each sample, shared by relatives."""
     table = None
     if isinstance(source, pd.DataFrame):
-        table = from_frame(source, "the table of relatives")
+        table = from_frame(source, "the table of relatives", may_be_empty=True)
     elif not split_options(source)[1]:
         table = read_table(
             source, lambda names: _is_pairs(names) or "iid" in names, may_be_empty=True

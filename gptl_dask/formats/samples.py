@@ -108,7 +108,7 @@ def read_samples(source: TableSource, name: str, *, may_be_empty: bool = False) 
         return any(name in id_names for name in names)
 
     if isinstance(source, pd.DataFrame):
-        table = from_frame(source, name)
+        table = from_frame(source, name, may_be_empty=may_be_empty)
     else:
         table = read_table(
             path, is_header, otherwise=_no_id_column(path, chosen), may_be_empty=may_be_empty

@@ -131,9 +131,14 @@ class Table:
         return next((each[1] for each in found if each), None)
 
 
-def from_frame(frame: pd.DataFrame, name: str) -> Table:
+def from_frame(frame: pd.DataFrame, name: str, *, may_be_empty: bool = False) -> Table:
     """A DataFrame from the caller, under the same rules as a file."""
     if any(frame.index.names):
         frame = frame.reset_index()
-    cells = frame.astype("str").fillna("").rename(columns=str)
+    if frame.empty and not may_be_empty:
+        raise GptlError(f"{name} has no rows of data.")
+    cells = frame.astype("str").fillna("").rename(columns=lambda name: str(name).lstrip("#"))
+    # One missing value makes pandas hold whole numbers as floats, where a file has 1 and not 1.0.
+    for k in (k for k, kind in enumerate(frame.dtypes) if kind.kind == "f"):
+        cells.iloc[:, k] = cells.iloc[:, k].str.removesuffix(".0")
     return Table(name, cells.set_axis(np.arange(len(cells)) + 1), tuple(cells.columns))

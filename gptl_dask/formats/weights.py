@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError
-from gptl_dask.formats.gwas_formats import has_statistics
+from gptl_dask.formats import gwas_formats
 from gptl_dask.formats.output import write_table
 from gptl_dask.formats.patterns import files_of
 from gptl_dask.formats.samples import TableSource, split_options
@@ -17,13 +17,13 @@ from gptl_dask.formats.table import Table, from_frame, plain
 from gptl_dask.formats.text import read_table
 from gptl_dask.formats.variant_columns import read_variants
 from gptl_dask.types import Floats
-from gptl_dask.variants.table import Mapped
+from gptl_dask.variants.table import Mapped, without_positional_ids
 
 log = logging.getLogger(__name__)
 
 # The names that each column goes by. The first is the one that we write.
 _NAMES = {
-    "id": ("rsID", "SNP", "ID", "variant_id", "SNPID", "marker"),
+    "id": ("rsID", "rs_id", "SNP", "ID", "variant_id", "SNPID", "marker"),
     "chromosome": ("chr_name", "CHR", "CHROM", "chromosome"),
     "position": ("chr_position", "BP", "POS", "position", "base_pair_location"),
     "effect_allele": ("effect_allele", "EA", "A1"),
@@ -33,6 +33,7 @@ _NAMES = {
 }
 _PRSCS = ("CHR", "SNP", "BP", "A1", "A2", "BETA")
 _NOT_ADDITIVE = ("is_haplotype", "is_diplotype", "is_interaction", "is_dominant", "is_recessive")
+_AS_SOURCE = "`gptl fit` takes them as --source GWAS PANEL, or as --gwas with --ld."
 _NEEDS = (
     "needs a header with effect_allele, effect_weight, and either rsID or both chr_name and "
     "chr_position. To name other columns, write FILE:effect_allele=COLUMN:weight=COLUMN."
@@ -55,7 +56,8 @@ def _read(path: str, given: Mapping[str, str]) -> Table:
     alleles = {plain(name) for name in (*_NAMES["effect_allele"], given.get("effect_allele", "a1"))}
 
     def is_header(names: Sequence[str]) -> bool:
-        return any(name in alleles and not name.isdecimal() for name in names) and len(names) > 2
+        named = any(name in alleles and not name.isdecimal() for name in names) and len(names) > 2
+        return named or gwas_formats.is_header(names)
 
     table = read_table(path, is_header, otherwise=f"{path} {_NEEDS}")
     if table.has_header or given or table.cells.shape[1] != len(_PRSCS):
@@ -83,6 +85,10 @@ def _columns(table: Table, given: Mapping[str, str]) -> dict[str, str]:
             f"{table.name} has a weight for each genotype (dosage_0_weight), so the score is not "
             "additive, and gptl cannot use it."
         )
+    if not {"effect_allele", "weight"} <= set(columns) and gwas_formats.has_statistics(
+        table.header
+    ):
+        raise GptlError(f"{table.name} looks like GWAS results, not weights. {_AS_SOURCE}")
     if "effect_allele" in columns and "weight" not in columns:
         raise GptlError(
             f"{table.name} has no column effect_weight. For odds ratios, give their logarithms."
@@ -96,7 +102,7 @@ def _columns(table: Table, given: Mapping[str, str]) -> dict[str, str]:
 def _additive_weights(table: Table, column: str) -> Floats:
     for name in (*_NOT_ADDITIVE, "dosage_0_weight"):
         if flag := table.find(name):
-            marked = table.cells[flag].str.lower().isin(["true", "1"]).to_numpy()
+            marked = table.cells[flag].str.lower().isin(["true", "1", "1.0"]).to_numpy()
             table.refuse(
                 flag,
                 marked if name in _NOT_ADDITIVE else ~table.blank(flag),
@@ -104,20 +110,20 @@ def _additive_weights(table: Table, column: str) -> Floats:
             )
     values = table.numbers(column)
     table.refuse(column, np.isnan(values), "is not a finite weight. Correct or remove the row.")
-    near_one = len(values) >= 10 and values.min() > 0.4 and 0.9 < np.median(values) < 1.25
-    stated = (
-        table.stated(r"^#weight_type=(OR|HR|odds.ratio|hazard.ratio)\s*$") and values.min() > 0.4
-    )
-    if (stated or (near_one and np.ptp(values) > 0)) and column.lower() != "beta":
+    least, middle = np.quantile(values, [0.05, 0.5])
+    near_one = len(values) >= 10 and least > 0.4 and 0.9 < middle < 1.25 and np.ptp(values) > 0
+    stated = table.stated(r"^#weight_type=(OR|HR|odds.ratio|hazard.ratio)\s*$")
+    if (near_one or (stated and least > 0 and middle > 0.7)) and column.lower() != "beta":
         raise GptlError(
-            f"{table.name}: the weights are all positive and near 1, like odds ratios. Give their "
+            f"{table.name}: the weights are positive and near 1, like odds ratios. Give their "
             "logarithms or, if they are effects already, name the column BETA."
         )
-    if has_statistics(table.header):
+    if gwas_formats.has_statistics(table.header):
         log.warning(
             "%s looks like GWAS results. Its effects are used as they are, with no allowance for "
-            "LD, which makes a poor score. `gptl fit --source GWAS PANEL` allows for it.",
+            "LD, which makes a poor score. %s",
             table.name,
+            _AS_SOURCE,
         )
     return values
 
@@ -134,7 +140,9 @@ def _maps(table: Table, columns: Mapping[str, str]) -> tuple[Mapped, ...]:
     table = replace(table, cells=cells)
     maps = [Mapped(read_variants(table, columns), table.stated(r"^#genome_build=(?!NR\b)([\w.]+)"))]
     if (position := table.find("hm_pos")) and (chromosome := table.find("hm_chr")):
-        moved = read_variants(table, columns | {"chromosome": chromosome, "position": position})
+        moved = without_positional_ids(maps[0].variants).assign(
+            chromosome=cells[chromosome].array, position=table.positions(position)
+        )
         maps.append(Mapped(moved, table.stated(r"^#HmPOS_build=([\w.]+)")))
     return tuple(maps)
 

@@ -12,6 +12,7 @@ from gptl_dask.passes.crossproducts import row_runs, skyline
 from gptl_dask.passes.design import Design
 from gptl_dask.passes.moments import moments
 from gptl_dask.passes.panel import Panel
+from gptl_dask.passes.regression import CHI_SQUARE_MEDIAN
 from gptl_dask.stores.statistics import row_offsets
 from gptl_dask.types import Floats, Ints
 from gptl_dask.variants.segments import LARGEST_BLOCK, Segments, blocks
@@ -22,7 +23,6 @@ SAMPLES = 4096
 _REACH = 256  # LD is measured between variants up to this far apart.
 _NOISE = 20  # r² counts by how far it exceeds this many times its expectation without LD.
 _PER_ENTRY = 1e-5  # The r² that it is worth losing to save one entry of X'X.
-_CHI_SQUARE_MEDIAN = 0.455
 _SMALLEST = 32  # Below this a block costs more to handle than to compute.
 
 
@@ -86,6 +86,6 @@ def structure(panel: Panel, segments: Segments, design: Design) -> dict[str, flo
     r, dof = products[np.ix_(varying, varying)] / np.outer(sd, sd) * apart, _dof(design)
     edge = (1 + np.sqrt(len(r) / dof)) ** 2  # Of the Marchenko-Pastur law.
     return {
-        "distant_ld": float(np.median(r[apart] ** 2) * dof / _CHI_SQUARE_MEDIAN),
+        "distant_ld": float(np.median(r[apart] ** 2) * dof / CHI_SQUARE_MEDIAN),
         "leading_component": float((1 + np.linalg.eigvalsh(r)[-1]) / edge),
     }

@@ -13,12 +13,12 @@ from scipy import linalg
 
 from gptl_dask.execution.executor import Executor
 from gptl_dask.passes.correlations import Correlations
+from gptl_dask.passes.regression import CHI_SQUARE_MEDIAN
 from gptl_dask.types import Bools, Floats, Singles
 from gptl_dask.variants.segments import LARGEST_BLOCK, Segments
 
 _SHRINKAGE = 0.1
 _SIGNIFICANT = 30.0  # χ² at P = 5e-8.
-_CHI_SQUARE_MEDIAN = 0.455
 
 
 def _examine(matrix: Singles, z: Floats) -> Bools:
@@ -27,7 +27,7 @@ def _examine(matrix: Singles, z: Floats) -> Bools:
     pull, found = inverse @ z.astype(np.float32), np.zeros(len(z), bool)
     squares = pull**2 / inverse.diagonal()
     # Around a strong signal, the panel's sampling error inflates every residual.
-    least = _SIGNIFICANT * max(1, np.median(squares) / _CHI_SQUARE_MEDIAN)
+    least = _SIGNIFICANT * max(1, np.median(squares) / CHI_SQUARE_MEDIAN)
     while (suspects := (squares > least) & (squares > 2 * z * z)).any():
         j = int(np.argmax(squares * suspects))
         found[j], column = True, inverse[j] / inverse[j, j]

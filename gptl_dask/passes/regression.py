@@ -6,6 +6,8 @@ from scipy import special
 
 from gptl_dask.types import Floats
 
+CHI_SQUARE_MEDIAN = 0.455
+
 _COLUMNS = [
     "chromosome", "base_pair_location", "effect_allele", "other_allele", "beta", "standard_error",
     "effect_allele_frequency", "p_value", "rsid", "n", "neg_log_10_p_value",

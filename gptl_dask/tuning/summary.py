@@ -29,7 +29,7 @@ _MANY_VARIANTS = 50_000
 _SKETCH_ROWS = 2048
 _PROBES = 4
 _FLOOR = 0.02  # Shrinkage that is just enough to invert the LD.
-_FEWEST_WITNESSES = 100
+_FEWEST_WITNESSES = 200
 _NOISE, _SIGNS = 4, 5  # Keys of random streams.
 
 
@@ -220,7 +220,8 @@ def split(
         labels.append(fold + np.arange(scorers[-1].rows) % parts)
     product = np.concatenate(is_product)
     judge = Judge(product.astype(np.float64), ~product, product * yy * share / parts)
-    witnesses = [len(half.scored) for half in halves[::-1][:fits] if half.size >= _FEWEST_WITNESSES]
+    witnesses = [len(half.scored) for half in halves[::-1][:fits]]
+    witnesses *= sum(half.size for half in halves) >= _FEWEST_WITNESSES
     return SummarySplit(
         [*trainings, _training(whole, ld, xy, 1)], scorers, judge, np.concatenate(labels),
         round(fits * share * whole.n), sum(witnesses), stray,

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gptl_dask.types import Bools, Ints
-from gptl_dask.variants.table import COMPLEMENT, loci
+from gptl_dask.variants.table import COMPLEMENT, loci, without_positional_ids
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Chain:
         offset, inverted = places - starts[stretch], self.inverted[stretch] & covered
         offset = np.where(inverted, self.sizes[stretch] - 1 - offset, offset)
 
-        lifted, rows = table.copy(), np.flatnonzero(inverted)
+        lifted, rows = without_positional_ids(table), np.flatnonzero(inverted)
         sides = [table[name].iloc[rows].str.upper() for name in ("effect_allele", "other_allele")]
         simple = (sides[0].isin(COMPLEMENT) & sides[1].isin([*COMPLEMENT, ""])).to_numpy()
         covered[rows[~simple]] = False

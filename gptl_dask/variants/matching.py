@@ -130,12 +130,14 @@ def _builds_differ(
     s: Ints, named: Bools, moved: Bools, placed: Bools, fits: Bools, size: int, said: bool
 ) -> bool:
     """Judged by the IDs if they can tell, then by the alleles, then by what the files say."""
-    if (named & (moved | placed)).any():
-        return 2 * _rows(s, named & placed) < _rows(s, named & (moved | placed))
     met, fitting = _rows(s, placed), _rows(s, placed & fits)
+    by_chance = fitting < _MOST_CHANCE_FIT * met
+    if named_rows := _rows(s, named & (moved | placed)):
+        few = not by_chance and fitting > max(_ENOUGH, 10 * named_rows)
+        return not few and 2 * _rows(s, named & placed) < named_rows
     if met < _ENOUGH or 2 * fitting > size:
         return said and met < _ENOUGH
-    return said or fitting < _MOST_CHANCE_FIT * met
+    return said or by_chance
 
 
 def _by_frequency(own: Floats, theirs: Floats, sign: Array, known: Bools) -> Array:
@@ -183,9 +185,10 @@ def match(
 
     placed, named = rank & _BY_POSITION > 0, rank >= _BY_ID
     # An ID that only restates the position can agree by chance as well as the position can.
-    named[named & placed] = ~ours["id"][named & placed].str.match(POSITIONAL_ID)
+    positional = ours["id"].str.match(POSITIONAL_ID).to_numpy(bool) & named
+    named &= ~(positional & placed)
     other_build = _builds_differ(s, named, moved, placed, sign != 0, size, said_to_differ)
-    trusted = named | (not other_build)
+    trusted = named if other_build else ~(positional & moved)
     # An insertion and a deletion at one position have the same two alleles, and only rsIDs differ.
     doubtful = np.flatnonzero((rank < _BY_ID) & alleles.indel)
     rs = [

@@ -68,9 +68,14 @@ def with_positions(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
+def without_positional_ids(table: pd.DataFrame) -> pd.DataFrame:
+    """On another build, such an ID would name whatever variant has the old position."""
+    return table.assign(id=table["id"].where(~table["id"].str.match(POSITIONAL_ID), ""))
+
+
 def chromosome_name(text: str) -> str:
     """One spelling for `chr1`, `01` and `1`. PLINK's 0, for no chromosome, becomes ""."""
-    name = re.sub(r"^CHR", "", text.upper()).lstrip("0")
+    name = re.sub(r"^CHR|(?<=\d)\.0$", "", text.upper()).lstrip("0")
     return "" if name.lower() in BLANK else name
 
 

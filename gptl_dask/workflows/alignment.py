@@ -193,14 +193,12 @@ class Matcher:
                     else f"with {share:.1%} of the weight"
                 )
                 summary = f"{names[0]}: {count:,} of {len(source):,} variants match, {whole}"
-            remedy = (
-                "Check the IDs, the alleles and any filters, or give chromosomes and positions."
-            )
+            remedy = "Check the IDs, the alleles, the genome build and any filters."
             placed = source["position"].any() and target.variants["position"].any()
             if found.other_build:
                 remedy = f"The two are on different genome builds{builds}. Give rsIDs, or --chain."
-            elif placed and 20 * found.in_place < shorter:
-                remedy = "Hardly any positions agree. For another genome build, give --chain."
+            elif placed and not found.in_place:
+                remedy = "No position agrees. For another genome build, give --chain."
             raise GptlError(
                 f"{summary} ({ledger.losses()}). It has {_labels(source[:3])}, and {names[1]} has "
                 f"{_labels(target.variants[:3])}. {remedy}"

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +35,7 @@ from gptl_dask.workflows.cohort import (
     read_markers,
     read_people,
 )
+from gptl_dask.workflows.fit_options import check_options, recorded
 from gptl_dask.workflows.genotype_target import GenotypeTarget
 from gptl_dask.workflows.gwas_target import SHRINKAGE, GwasFitting
 from gptl_dask.workflows.layout import Layout
@@ -47,6 +47,7 @@ from gptl_dask.workflows.sources import (
     GwasSources,
     Source,
     StoreSources,
+    check_apart,
     describe_only_gwas,
     sources_by_trait,
 )
@@ -73,25 +74,6 @@ def _held_out(
     if fraction is not None and not 0 < fraction < 1:
         raise GptlError(f"--{name}-fraction must be between 0 and 1.")
     return fraction if keep is None else read_set(keep, ids, f"--{name}-keep")
-
-
-def _recorded(name: str, value: Any) -> Any:
-    """An option as JSON. Objects are named and not copied, so no sample ID reaches run.json."""
-    if name.endswith(("keep", "remove")) and not isinstance(value, str | PathLike | None):
-        return "<list of IDs>"
-    if isinstance(value, Mapping) and not hasattr(value, "encoding"):
-        return {str(key): _recorded(name, each) for key, each in value.items()}
-    if isinstance(value, list | tuple | range | np.ndarray):
-        if name in {"ld", "source"} and len(value) == 2 and not isinstance(value[0], list | tuple):
-            # A panel's pair ends in its samples, and a source's in its panel.
-            return [
-                _recorded(name, value[0]),
-                _recorded("keep" if name == "ld" else "ld", value[1]),
-            ]
-        return [_recorded(name, each) for each in value]
-    if isinstance(value, PathLike | np.generic):
-        return str(value) if isinstance(value, PathLike) else value.item()
-    return value if isinstance(value, str | float | int | None) else f"<{type(value).__name__}>"
 
 
 def fit(
@@ -144,8 +126,8 @@ def fit(
     The arguments are the options of `gptl fit`; `settings` is `--set`. Tables may be DataFrames,
     and sets of samples lists of IIDs. Files are written only if `out` is given.
     """
-    options = {name: _recorded(name, value) for name, value in locals().items()}
-    _check_options(options)
+    options = {name: recorded(name, value) for name, value in locals().items()}
+    check_options(options, fit.__kwdefaults__ or {})
     filters, layout, matcher = (
         Filters(maf, max_missing),
         Layout.of(blocks, windows),
@@ -207,6 +189,7 @@ def fit(
             traits = target.traits
 
         priors = sources_by_trait(traits, prior, source, source_stats)
+        check_apart(stats if gwas is None else gwas, priors)
         if gwas is None and (columns or n is not None):
             describe_only_gwas(priors, columns, n)
         if traits[1:] and any(priors.values()) and (bare := [t for t in traits if not priors[t]]):
@@ -218,8 +201,11 @@ def fit(
         folders = {} if out is None else results.folders_for(Path(out), traits, files)
         if gwas is not None:
             assert ld is not None
-            tunes = bool(split and people and split(usable=people.usable(traits)).held_out)
-            panel = open_panel(ld, layout, build)
+            splits = split(usable=people.usable(traits)) if split and people else None
+            tunes, panel = (
+                bool(splits and splits.held_out),
+                open_panel(ld, layout, build, _tested(people, splits)),
+            )
             if not (has_samples(panel) or source or layout.automatic):
                 raise GptlError(
                     f"{panel.name} has its own blocks, so leave out --blocks and --windows."
@@ -266,45 +252,8 @@ def fit(
     return fits
 
 
-def _check_options(options: Mapping[str, Any]) -> None:
-    defaults = fit.__kwdefaults__ or {}
-    given = {k for k, value in options.items() if value != _recorded(k, defaults.get(k))}
-    if (
-        len(given & {"genotypes", "pheno"}) == 1
-        or len(given & {"gwas", "ld"}) == 1
-        or given >= {"gwas", "stats"}
-        or not given & {"genotypes", "gwas", "stats"}
-    ):
-        raise GptlError(
-            "Give the target as --genotypes with --pheno, as --gwas with --ld, or as --stats."
-        )
-    summary = given & {"gwas", "stats"}
-    if "folds" in given and (
-        options["folds"] < 2
-        or given & {"tune_keep", "tune_fraction"}
-        or (summary and "pheno" in given)
-    ):
-        raise GptlError("--folds takes 2 or more, and does not go with a tuning set or cohort.")
-    if options["seed"] < 0:
-        raise GptlError("--seed must not be negative.")
-    settled = "the training samples, variants and blocks of --stats were settled when it was made"
-    for applies, names, reason in (
-        (summary, "refit", "the cohort does not train"),
-        ("stats" in given, "extract", settled),
-        ("stats" in given and "source" not in given, "maf max_missing blocks windows", settled),
-        (
-            "genotypes" not in given,
-            "covar keep remove groups tune_keep tune_fraction test_keep test_fraction",
-            "there is no cohort. To choose a panel's samples, write PANEL:keep=SET",
-        ),
-        (
-            not given & {"gwas", "source"},
-            "ld_shrinkage columns n",
-            "there is no --gwas or --source",
-        ),
-    ):
-        if applies and (idle := [name for name in names.split() if name in given]):
-            raise GptlError(f"--{idle[0].replace('_', '-')} has nothing to act on: {reason}.")
+def _tested(people: People | None, splits: Splits | None) -> pd.DataFrame | None:
+    return people.ids.iloc[splits.test] if people and splits else None
 
 
 def _fit_trait(
@@ -321,8 +270,12 @@ def _fit_trait(
 ) -> Fit:
     aligned, losses, studies = {}, dict(target.losses), {}
     wanted = Mapped(target.variants[target.used], target.mapped.build)
+    # A source is tuned on a split of its statistics, which takes blocks.
+    panels = partial(
+        open_panel, layout=replace(layout, windows=None), tested=_tested(people, splits)
+    )
     for name, source in sources.items():
-        prior = source.prior(executor, name, trait, wanted, fitting, layout)
+        prior = source.prior(executor, name, trait, wanted, fitting, panels)
         aligned[name] = fitting.matcher.align(
             prior.weights, target.mapped, target.used, partial(target.frequency, executor, splits)
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from gptl_dask.errors import GptlError
+from gptl_dask.passes.regression import CHI_SQUARE_MEDIAN
 from gptl_dask.types import Bools, Floats, Ints
 
 log = logging.getLogger(__name__)
@@ -14,11 +15,11 @@ LEAST_N = 2 / 3  # Of the median.
 MOST_FREQUENCY_GAP = 0.2
 MOST_SD_RATIO = 5 / 3
 DISTANT, TOO_DISTANT = 0.015, 0.05  # Fst. Within a continent it is mostly below 0.01.
-# Stray variance of z. Real GWAS had up to 0.018 with their own ancestry's panel of 286 or more,
-# and 0.021 or more with another continent's.
+# Stray variance of z. Real GWAS had up to 0.012 with their own ancestry's panel of 286 or more,
+# and 0.023 or more with another continent's.
 STRAY, TOO_STRAY = 0.015, 0.025
+MOST_AT_ODDS = 0.15
 _ENOUGH = 50  # Variants that it takes to judge a file by.
-_CHI_SQUARE_MEDIAN = 0.455
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def _fst(frequency: Floats, results: Results, size: int | None) -> float:
     terms = terms[~np.isnan(terms)]
     if len(terms) < _ENOUGH:
         return np.nan
-    return max(float(np.median(terms)) / _CHI_SQUARE_MEDIAN - (0.25 / size if size else 0), 0.0)
+    return max(float(np.median(terms)) / CHI_SQUARE_MEDIAN - (0.25 / size if size else 0), 0.0)
 
 
 def check_frequencies(name: str, panel: str, results: Results, size: int | None) -> float:
@@ -96,13 +97,22 @@ def scale_of(results: Results) -> Scale:
         ratio = (n - 2) * results.error**2 + beta**2
         # An SE from β and P carries the rounding of both, so it only sets the trait's scale.
         rough = np.where(np.isnan(ratio) & (np.abs(z) > 0.5) & (beta != 0), (beta / r) ** 2, ratio)
-    known = np.isfinite(rough)
-    if known.sum() >= _ENOUGH:
-        own, panel = (np.diff(np.percentile(np.log(x[known]), [5, 95])) for x in (rough, variance))
-        known &= not (own < panel / 4 and panel > 1)
+    known, unbounded = np.isfinite(rough), np.isinf(z)
     if not known.any():
         return Scale(r, variance, 1.0, "SD")
+    own, panel = (np.ptp(np.percentile(np.log(x[known]), [5, 95])) for x in (rough, variance))
+    if known.sum() >= _ENOUGH and own < panel / 4 and panel > 1:
+        implied = beta / np.median(rough[known]) ** 0.5
+        return Scale(np.where(unbounded, implied.clip(-0.99, 0.99), r), variance, 1.0, "SD")
     trait = float(np.median((rough * variance)[known]))
     variance = np.where(np.isnan(ratio), variance, trait / ratio)
-    r = np.where(np.isinf(z), np.clip(beta * np.sqrt(variance / trait), -0.99, 0.99), r)
-    return Scale(r, variance, trait, "trait")
+    implied = beta * np.sqrt(variance / trait)
+    return Scale(np.where(unbounded, implied.clip(-0.99, 0.99), r), variance, trait, "trait")
+
+
+def only_hits(z: Floats) -> bool:
+    """Whether the small z-scores, which any whole GWAS has, have been left out."""
+    sizes = np.abs(z)
+    return bool(sizes.min() > 1.64 and len(z) >= 5) or bool(
+        len(z) >= _ENOUGH and sizes.min() > np.median(sizes) / 3
+    )

@@ -47,12 +47,18 @@ def match_gwas(
     )
     frequency = gwas.frequency[at].astype(np.float64)
     theirs = np.where(found.swapped, 2 - counts.mean, counts.mean) / 2
-    if not (frequency > 0.5).any() and (theirs[~np.isnan(frequency)] > 0.7).sum() > len(at) / 20:
+    theirs = theirs[~np.isnan(frequency)]
+    if (
+        not (frequency > 0.5).any()
+        and min((theirs > 0.7).sum(), (theirs < 0.3).sum()) > len(at) / 20
+    ):
         log.info("%s: its frequencies are of the minor allele, and are not used", gwas.name)
         frequency[:] = np.nan
+    n = np.nan_to_num(gwas.n[at].astype(np.float64), nan=float(np.nanmedian(gwas.n)))
     results = Results(
-        at, found.target, sign * gwas.z[at], sign * gwas.beta[at], gwas.error[at].astype(np.float64),
-        gwas.n[at].astype(np.float64), 0.5 + sign * (frequency - 0.5), counts.mean, counts.variance,
+        at, found.target, sign * gwas.z[at], sign * gwas.beta[at],
+        gwas.error[at].astype(np.float64), n, 0.5 + sign * (frequency - 0.5), counts.mean,
+        counts.variance,
     )  # fmt: skip
     return results, counts.missing, ledger
 
@@ -86,7 +92,7 @@ def _screen(sieve: _Sieve, panel: LdPanel) -> float:
     ratio = checks.scale_of(sieve.results).variance / sieve.results.variance
     odd = np.abs(np.log(ratio)) > 2 * np.log(checks.MOST_SD_RATIO)
     sieve.drop(odd, "standard error at odds with the panel")
-    if (lost := before - len(sieve.results)) > max(before / 4, 10):
+    if (lost := before - len(sieve.results)) > max(before * checks.MOST_AT_ODDS, 10):
         evidence = f"{lost:,} of {before:,} variants differ in frequency or variance"
         raise checks.wrong_panel(sieve.name, panel.name, evidence)
     return fst
@@ -105,19 +111,29 @@ class GwasTarget(StatisticsTarget):
     names: tuple[str, str]  # Of the GWAS and its panel.
     fst: float
     checked: bool
+    only_hits: bool
+    is_source: bool
 
     def _split(self, executor: Executor, statistics: Statistics) -> SummarySplit:
         """With no cohort, only the panel can set the score's scale, so it must fit."""
+        if self.checked and self.only_hits and not self.is_source:
+            raise GptlError(
+                f"{self.names[0]} has only variants that were chosen by their P values, so tuning "
+                "on it would take chance for signal. Give the whole GWAS, or a tuning cohort."
+            )
         split = super()._split(executor, statistics)
         if self.checked and split.stray > checks.TOO_STRAY:
             evidence = f"{split.stray:.1%} of the variance of its z-scores lies off the panel's LD"
             raise GptlError(
                 f"{checks.wrong_panel(*self.names, evidence)} A tuning cohort would do instead."
             )
-        if split.witnesses and split.stray <= checks.STRAY and not self.fst > checks.DISTANT:
+        if split.stray > checks.STRAY or self.fst > checks.DISTANT:
+            log.warning("%s fits the panel %s poorly. Is that of another ancestry?", *self.names)
+        elif not split.witnesses:
+            cause = "is too small" if self.halves else "has no samples to divide"
+            log.info("%s: tuning gives no fair accuracy, since its panel %s", self.names[0], cause)
+        elif not self.only_hits:
             return split
-        cause = "is small, or fits the GWAS poorly" if self.halves else "has no samples to divide"
-        log.info("%s: tuning gives no fair accuracy, since its panel %s", self.names[0], cause)
         return replace(split, witnesses=0)
 
 
@@ -150,7 +166,6 @@ class GwasFitting:
         )
         sieve.drop(~(called & common & (results.variance > 0)), "rare or uncalled in the panel")
         sieve.drop(~extracted(panel.mapped.variants, extract)[sieve.results.rows], "not extracted")
-        sieve.drop(np.isnan(sieve.results.n), "no sample size")
         sieve.drop(~np.isfinite(checks.scale_of(sieve.results).r), "no usable effect")
         return sieve
 
@@ -214,5 +229,6 @@ class GwasFitting:
             calls[np.searchsorted(rows, results.rows)] if calls else None,
             [trait], {"gwas": len(gwas.z), "panel": len(variants)}, {"gwas": losses}, statistics,
             {trait: 0}, results.n, ld, linkage.halves, folds, self.seed, facts,
-            (gwas.name, panel.name), fst, self.quality_control,
+            (gwas.name, panel.name), fst, self.quality_control, checks.only_hits(results.z),
+            isinstance(within, Mapped),
         )  # fmt: skip

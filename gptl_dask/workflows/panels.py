@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from uuid import uuid4
 
 import numpy as np
+import pandas as pd
 
 from gptl_dask.errors import GptlError
 from gptl_dask.execution.executor import Executor
@@ -81,8 +82,9 @@ class _Genotyped(LdPanel):
             executor, self.mapped.variants.iloc[rows], panel, self.people, samples, use="panel"
         )
         check_memory(executor, int(segments.sizes.max()) ** 2)
-        # Neighbouring IDs are often from one place, so the halves take them in turn.
-        parts = [samples[::2], samples[1::2]] if halves else [samples]
+        # Nearby IDs are often from one place, and adjacent ones related, so halves take turns of 8.
+        side = np.arange(len(samples)) // 8 % 2
+        parts = [samples[side == 0], samples[side == 1]] if halves else [samples]
         member = np.array([[1, 0], [0, 1], [1, 1]] if halves else [[1]], bool)
         paths = [executor.folder / uuid4().hex for _ in member]
         sources, found = store_ld(
@@ -136,8 +138,16 @@ class _Prscs(LdPanel):
         return Linkage(Correlations.of(ld, segments, np.ones(len(rows))), (), facts)
 
 
-def open_panel(source: PanelSource, layout: Layout, build: str | None = None) -> LdPanel:
-    """`GENOTYPES:keep=SET`, or the two as a pair, uses only those samples."""
+def open_panel(
+    source: PanelSource,
+    layout: Layout,
+    build: str | None = None,
+    tested: pd.DataFrame | None = None,
+) -> LdPanel:
+    """`GENOTYPES:keep=SET`, or the two as a pair, uses only those samples.
+
+    Genotypes that have all the `tested` samples are the cohort's, and are used without them.
+    """
     keep: SampleSet | None = None
     if isinstance(source, tuple):
         source, keep = source
@@ -155,10 +165,11 @@ def open_panel(source: PanelSource, layout: Layout, build: str | None = None) ->
         )
     else:
         markers = read_markers(name)
-        people, used = (
-            read_people(markers.genotypes.samples, keep=keep),
-            identifiable(markers.variants),
-        )
+        ids, used = markers.genotypes.samples, identifiable(markers.variants)
+        own = tested is not None and 0 < len(tested) == len(ids.merge(tested))
+        if own:
+            log.info("%s: the test samples are left out of the LD", name)
+        people = read_people(ids, keep=keep, remove=tested if own else None)
         mapped = Mapped(markers.variants[used].reset_index(drop=True), markers.genotypes.build)
         panel = _Genotyped(name, mapped, len(people.chosen), markers.panel[used], people, layout)
     if keep is not None and not isinstance(panel, _Genotyped):

@@ -106,15 +106,21 @@ def _tuned(executor: Executor, plan: Plan, training: Training, held: HeldOut) ->
     return _Tuned([entry for entry, _ in left], winners, choice.weights, curves, measured)
 
 
-def _within_variance(training: Training, weights: Floats, calibrated: bool) -> tuple[float, float]:
+def _within_variance(
+    training: Training, weights: Floats, held: HeldOut | None
+) -> tuple[float, float]:
     """The factor that keeps the score's variance within the trait's, and the share that results."""
     if not weights.any():
         log.warning("No score predicts the held-out samples, so every weight is 0")
         return 1.0, 0.0
     share = training.variance_share(weights)
+    if held and not training.from_cohort:
+        # The cohort that set the scale may measure the trait in other units than the statistics.
+        target = training.problems[-1].target
+        share *= float(target.yy[0]) / target.n / (held.judge.yy / held.n)
     if share <= 1 + 1e-4:
         return 1.0, share
-    if not calibrated:
+    if not held:
         raise GptlError(
             f"The fitted score has {share:.3g} times the variance of the trait, so there is no "
             "result. Either the prior is on another scale (leave prior_scale out), or the blocks "
@@ -152,7 +158,7 @@ def select(
     if panel is not None:
         effects[panel.rows < 0] = 0  # What the cohort lacks was neither tuned nor tested.
     calibrated = held is not None
-    factor, share = _within_variance(training, effects @ tuned.coefficients, calibrated)
+    factor, share = _within_variance(training, effects @ tuned.coefficients, held)
     coefficients = tuned.coefficients * factor
 
     names = [f"source:{name}" for name in priors.names] + [entry.name for entry in tuned.entries]

@@ -1,7 +1,7 @@
 """The sources of a fit: tables of weights, and studies from which weights are derived."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -14,14 +14,13 @@ from gptl_dask.errors import GptlError, examples
 from gptl_dask.execution.executor import Executor
 from gptl_dask.formats.gwas import SampleSize, read_gwas
 from gptl_dask.formats.output import staging
-from gptl_dask.formats.samples import TableSource
+from gptl_dask.formats.samples import TableSource, split_options
 from gptl_dask.formats.weights import Weights, read_weights
 from gptl_dask.stores import base
 from gptl_dask.variants.table import Mapped
 from gptl_dask.workflows.alignment import Losses, WeightSources, names_for
 from gptl_dask.workflows.gwas_target import GwasFitting
-from gptl_dask.workflows.layout import Layout
-from gptl_dask.workflows.panels import PanelSource, open_panel
+from gptl_dask.workflows.panels import LdPanel, PanelSource
 from gptl_dask.workflows.plan import Plan
 from gptl_dask.workflows.selection import select
 from gptl_dask.workflows.statistics_target import StatisticsTarget
@@ -58,7 +57,7 @@ class Source:
         trait: str,
         target: Mapped,
         fitting: GwasFitting,
-        layout: Layout,
+        panels: Callable[["PanelSource"], LdPanel],
     ) -> Prior:
         """A study's prior is BRR, tuned on a split of its own statistics."""
         if self.kind == "prior":
@@ -69,7 +68,7 @@ class Source:
             if self.panel is not None:
                 gwas, panel = (
                     read_gwas(self.table, self.columns, self.n),
-                    open_panel(self.panel, layout),
+                    panels(self.panel),
                 )
                 study = fitting.target(executor, gwas, panel, trait, within=target)
             else:
@@ -167,3 +166,19 @@ def describe_only_gwas(
         )
     ((own, name),) = studies
     own[name] = replace(own[name], columns=columns, n=n)
+
+
+def check_apart(target: object, sources: Mapping[str, Mapping[str, Source]]) -> None:
+    """A target that is its own source would seem to be predicted very well."""
+
+    def identity(table: object) -> object:
+        if isinstance(table, str | PathLike):
+            path, options = split_options(table)
+            return Path(path).resolve(), options.get("study"), options.get("beta")
+        return getattr(table, "encoding", {}).get("source") or id(table)
+
+    for name, source in (pair for own in sources.values() for pair in own.items()):
+        if target is not None and identity(source.table) == identity(target):
+            raise GptlError(
+                f"The source {name} is the target itself. A source needs other samples."
+            )

@@ -164,5 +164,5 @@ class StatisticsTarget(Target):
             ]
         return Training(
             self.variants, self.used, stored.mean, priors, splits, problems, np.array(scales),
-            scores, partial(_variance_share, executor, statistics), facts, split,
+            scores, partial(_variance_share, executor, statistics), facts, False, split,
         )  # fmt: skip

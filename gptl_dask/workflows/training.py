@@ -70,6 +70,7 @@ class Training:
     prior_scores: list[Floats]  # For each held-out set: [sample, prior], as given, and centred.
     variance_share: Callable[[Floats], float]  # Of weights: their score's over the trait's.
     facts: dict[str, Any]
+    from_cohort: bool = True
     summary: SummarySplit | None = None  # What the leading problems are, if not splits of people.
 
 
