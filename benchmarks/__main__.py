@@ -3,7 +3,16 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import crossproducts, dosages, passes, reading, solvers, summary_tuning, whole_fit
+from benchmarks import (
+    crossproducts,
+    dosages,
+    passes,
+    prscsx,
+    reading,
+    solvers,
+    summary_tuning,
+    whole_fit,
+)
 
 JOBS = {
     job.__name__: job
@@ -13,6 +22,7 @@ JOBS = {
         passes.convert,
         passes.gwas,
         passes.score,
+        prscsx.prscsx,
         dosages.dosages,
         reading.reading,
         summary_tuning.splitting,

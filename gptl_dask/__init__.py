@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gptl_dask.workflows.gwas import gwas
     from gptl_dask.workflows.info import info
     from gptl_dask.workflows.matrices import BlockMatrix, read_xx
+    from gptl_dask.workflows.prscsx import prscs, prscsx
     from gptl_dask.workflows.results import Fit
     from gptl_dask.workflows.score import score
     from gptl_dask.workflows.stats import stats
@@ -23,13 +24,14 @@ if TYPE_CHECKING:
 __all__ = [
     "BlockMatrix", "Fit", "GptlError", "Solutions", "TraitsFailed", "bmm", "convert", "demo",
     "evaluate", "fit", "gdes", "get_cor", "get_ss", "gwas", "info", "open_calls", "open_store",
-    "pr", "read_xx", "score", "stats",
+    "pr", "prscs", "prscsx", "read_xx", "score", "stats",
 ]  # fmt: skip
 
 # Names load on first use, so that `gptl --help` does not wait for Numba and pandas.
 _HOMES = {
     "open_store": "stores.base",
     "open_calls": "workflows.calls",
+    "prscs": "workflows.prscsx",
     "Fit": "workflows.results",
     "TraitsFailed": "workflows.fit",
     **dict.fromkeys(["BlockMatrix", "read_xx"], "workflows.matrices"),

@@ -1,6 +1,7 @@
 """Plain float64 versions of what the kernels compute."""
 
 import numpy as np
+from scipy import linalg
 
 
 def means(counts):
@@ -53,3 +54,34 @@ def elastic_net(xx, xy, prior, alpha, penalty):
 
 def distance(found, expected, origin=0):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected - origin)
+
+
+def prscsx(populations, variants, phi, iterations, rng, draw_gig):
+    """The block sampler of Ruan et al. (2022), at a = 1 and b = ½. Returns each population's mean.
+
+    A population is its LD blocks, its standardised effects, its n, and its variants' numbers.
+    """
+    psi, noise, learned, phi = np.ones(variants), np.ones(len(populations)), phi is None, phi or 1
+    counts = np.bincount(np.concatenate([rows for *_, rows in populations]))
+    means, burn_in = [0] * len(populations), min(iterations // 2, 1000)
+    for iteration in range(iterations):
+        spread = np.zeros(variants)
+        for k, (blocks, r, n, rows) in enumerate(populations):
+            beta, centre, quadratic, start = np.empty(len(r)), np.empty(len(r)), 0, 0
+            for ld in blocks:
+                at, start = slice(start, start + len(ld)), start + len(ld)
+                precision = ld + np.diag(1 / psi[rows[at]])
+                upper = linalg.cholesky(precision)
+                centre[at] = linalg.cho_solve((upper, False), r[at])
+                jitter = linalg.solve_triangular(upper, rng.standard_normal(len(ld)))
+                beta[at] = centre[at] + (noise[k] / n) ** 0.5 * jitter
+                quadratic += beta[at] @ precision @ beta[at]
+            scale = n / 2 * max(1 - 2 * beta @ r + quadratic, beta @ (beta / psi[rows]))
+            noise[k] = scale / rng.gamma((n + len(r)) / 2)
+            spread[rows] += n * beta**2 / noise[k]
+            means[k] += centre * (iteration >= burn_in) / (iterations - burn_in)
+        delta = rng.gamma(1.5, 1 / (psi + phi))
+        psi = np.minimum(draw_gig(rng, 1 - counts / 2, 2 * delta, spread), 1)
+        if learned:
+            phi = rng.gamma(variants / 2 + 0.5, 1 / (delta.sum() + rng.exponential(1 / (phi + 1))))
+    return means

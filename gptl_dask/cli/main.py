@@ -10,7 +10,8 @@ import click
 
 import gptl_dask
 from gptl_dask.cli import options
-from gptl_dask.cli.options import option
+from gptl_dask.cli.options import given, option
+from gptl_dask.cli.prscs import prscs, prscsx
 from gptl_dask.errors import GptlError
 
 
@@ -32,10 +33,6 @@ class _Lines(logging.Handler):
         click.echo(
             "Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), err=True
         )
-
-
-def _given(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None and value != ()}
 
 
 def _show(table: Any) -> None:
@@ -70,7 +67,7 @@ def main(context: click.Context, quiet: bool) -> None:
 @options.threads
 def demo(**values: Any) -> None:
     """Simulate a two-ancestry study, and run the main job on it."""
-    _show(gptl_dask.demo(**_given(values)).accuracy)
+    _show(gptl_dask.demo(**given(values)).accuracy)
 
 
 @main.command()
@@ -81,7 +78,7 @@ def demo(**values: Any) -> None:
 @options.execution
 def convert(**values: Any) -> None:
     """Copy genotypes into a Zarr store."""
-    gptl_dask.convert(**_given(values))
+    gptl_dask.convert(**given(values))
 
 
 @main.command()
@@ -90,7 +87,7 @@ def convert(**values: Any) -> None:
 @options.gwas_columns
 def info(path: str, **values: Any) -> None:
     """Say what a store, fileset, LD panel, GWAS or table of weights holds."""
-    for name, value in gptl_dask.info(path, **_given(values)).items():
+    for name, value in gptl_dask.info(path, **given(values)).items():
         click.echo(f"{name}: {value}")
 
 
@@ -104,7 +101,7 @@ def info(path: str, **values: Any) -> None:
 @options.execution
 def gwas(**values: Any) -> None:
     """Regress traits on one variant at a time."""
-    gptl_dask.gwas(**_given(values))
+    gptl_dask.gwas(**given(values))
 
 
 @main.command()
@@ -120,7 +117,7 @@ def gwas(**values: Any) -> None:
 @options.execution
 def stats(**values: Any) -> None:
     """Store X'X and X'y. Without --pheno, an LD panel."""
-    gptl_dask.stats(**_given(values))
+    gptl_dask.stats(**given(values))
 
 
 @main.command()
@@ -172,7 +169,7 @@ def stats(**values: Any) -> None:
 @options.execution
 def fit(no_ensemble: bool, no_gwas_qc: bool, **values: Any) -> None:
     """Fit, tune, combine and test a score: the main job."""
-    fits = gptl_dask.fit(ensemble=not no_ensemble, gwas_qc=not no_gwas_qc, **_given(values))
+    fits = gptl_dask.fit(ensemble=not no_ensemble, gwas_qc=not no_gwas_qc, **given(values))
     for trait, result in fits.items():
         if len(fits) > 1:
             click.echo(f"\n{trait}")
@@ -205,7 +202,7 @@ def score(weights: tuple[str, ...], more: tuple[str, ...], **values: Any) -> Non
         for name in more
     ):
         raise click.UsageError("--genotypes takes one fileset. Repeat it, or write 'chr{chrom}'.")
-    gptl_dask.score(weights=weights + more, **_given(values))
+    gptl_dask.score(weights=weights + more, **given(values))
 
 
 @main.command()
@@ -216,4 +213,8 @@ def score(weights: tuple[str, ...], more: tuple[str, ...], **values: Any) -> Non
 @options.samples
 def evaluate(**values: Any) -> None:
     """Measure the accuracy of scores, with intervals."""
-    _show(gptl_dask.evaluate(**_given(values)))
+    _show(gptl_dask.evaluate(**given(values)))
+
+
+main.add_command(prscsx)
+main.add_command(prscs)

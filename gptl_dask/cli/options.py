@@ -40,6 +40,14 @@ def together(*options: Decorator) -> Decorator:
     return decorate
 
 
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None and value != ()}
+
+
+def listing(kind: type) -> Callable[[str], list[Any]]:
+    return lambda text: [click.types.convert_type(kind)(word.strip()) for word in text.split(",")]
+
+
 def _windows(text: str) -> tuple[int, int]:
     try:
         size, core = map(int, text.split(","))

@@ -56,7 +56,7 @@ def _six_columns(path: str) -> Table:
     return table
 
 
-def _variants(path: str) -> pd.DataFrame:
+def read_bim(path: str) -> pd.DataFrame:
     table = _six_columns(path)
     cells = table.cells
     columns = {"id": cells["2"], "chromosome": cells["1"], "position": table.positions("4")}
@@ -95,5 +95,5 @@ def _bed(prefix: str, n_samples: int, n_variants: int) -> _Bed:
 
 def open_bed_fileset(prefix: str) -> Source:
     samples = sample_table(_six_columns(prefix + ".fam"), "1", "2")
-    variants = _variants(prefix + ".bim")
+    variants = read_bim(prefix + ".bim")
     return Source(_bed(prefix, len(samples), len(variants)), variants, samples, prefix + ".fam")

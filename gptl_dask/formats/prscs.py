@@ -1,9 +1,10 @@
 """The LD panels of PRS-CS and PRS-CSx, as they are downloaded."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import pandas as pd
 from gptl_dask.errors import GptlError, examples
 from gptl_dask.formats.text import read_table
 from gptl_dask.formats.variant_columns import read_variants
-from gptl_dask.types import Floats, Ints
+from gptl_dask.types import Array, Floats, Ints, Singles
 from gptl_dask.variants.table import canonical
 
 BUILD = "GRCh37"
@@ -40,17 +41,19 @@ def _opened(path: str) -> Iterator[Any]:
 class Block:
     """Some variants of one block of a file."""
 
-    path: str
-    group: str
+    place: tuple[str, str]  # The file, and the group in it.
     rows: Ints
     sign: Floats  # −1 where the file's LD is for the other allele.
 
-    def correlations(self) -> Floats:
-        with _opened(self.path) as file:
-            matrix = np.asarray(file[self.group]["ldblk"])[np.ix_(self.rows, self.rows)]
+    def correlations(self) -> Singles:
+        path, group = self.place
+        with _opened(path) as file:
+            matrix = np.asarray(file[group]["ldblk"]).astype(np.float32)
+            matrix = matrix.take(self.rows, axis=0).take(self.rows, axis=1)
         if not (np.abs(matrix) <= 1.01).all():
-            raise GptlError(f"{self.path}: {self.group} holds values that are not correlations.")
-        return np.asarray((matrix + matrix.T) / 2 * np.outer(self.sign, self.sign))
+            raise GptlError(f"{path}: {group} holds values that are not correlations.")
+        half = (self.sign * 0.5**0.5).astype(np.float32)
+        return np.asarray((matrix + matrix.T) * np.outer(half, half))
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,16 @@ class PrscsPanel:
     row: Ints
     sign: Floats
 
-    def block(self, rows: Ints) -> Block:
-        """These must be in one block."""
-        path, group = self.groups[self.group[rows[0]]]
-        return Block(path, group, self.row[rows], self.sign[rows])
+    def blocks(self, rows: Ints, sign: Floats | float = 1) -> list[Block]:
+        """For these variants, which ascend. `sign` is −1 for one whose other allele is wanted."""
+        edges, signs = (
+            np.flatnonzero(np.diff(self.group[rows], prepend=-1, append=-1)),
+            self.sign[rows] * sign,
+        )
+        return [
+            Block(self.groups[self.group[rows[a]]], self.row[rows[a:b]], signs[a:b])
+            for a, b in pairwise(edges)
+        ]
 
 
 def _files(folder: Path) -> list[Path]:
@@ -102,7 +111,8 @@ def _listed(folder: Path) -> tuple[pd.DataFrame, Floats, Floats]:
     return variants, table.frequencies(frequency), table.numbers(sign)
 
 
-def read_prscs(name: str) -> PrscsPanel:
+def read_prscs(name: str, chromosomes: Sequence[int] = ()) -> PrscsPanel:
+    """With only those chromosomes, if any are given."""
     folder = Path(name).absolute()
     if not _files(folder):
         inside = [path.name for path in sorted(folder.glob("ldblk_*"))]
@@ -112,7 +122,8 @@ def read_prscs(name: str) -> PrscsPanel:
         )
     variants, frequency, sign = _listed(folder)
     groups, lists = [], []
-    for path in map(str, _files(folder)):
+    endings = tuple(f"_chr{number}.hdf5" for number in chromosomes) or ""
+    for path in (str(path) for path in _files(folder) if path.name.endswith(endings)):
         with _opened(path) as file:
             for group in file:
                 if len(ids := file[group]["snplist"]):
@@ -121,7 +132,7 @@ def read_prscs(name: str) -> PrscsPanel:
                     groups.append((path, group))
                     lists.append(ids[:].astype(str))
     if not lists:
-        raise GptlError(f"{name}: every block is empty.")
+        raise GptlError(f"{name} has no LD{' for those chromosomes' if chromosomes else ''}.")
     at = pd.Index(variants["id"]).get_indexer(pd.Index(np.concatenate(lists), dtype="str"))
     group = np.repeat(np.arange(len(lists)), [len(ids) for ids in lists])
     row = np.concatenate([np.arange(len(ids)) for ids in lists])
@@ -132,3 +143,10 @@ def read_prscs(name: str) -> PrscsPanel:
         raise GptlError(f"{name}: its blocks do not fit its snpinfo file. Are they from one panel?")
     frequency = np.where(swapped, 1 - frequency[at], frequency[at])
     return PrscsPanel(variants, frequency, groups, group, row, np.where(swapped, -1, 1) * sign[at])
+
+
+def write_effects(path: Path, variants: pd.DataFrame, values: Array) -> None:
+    """With no header: the chromosome, the other columns, and then `[variant, column]` values."""
+    table = variants[sorted(variants.columns, key=lambda name: name != "chromosome")]
+    table = table.join(pd.DataFrame(values, variants.index))
+    table.to_csv(path, sep="\t", header=False, index=False, float_format="%.6e")

@@ -1,6 +1,7 @@
 """A panel's LD as correlations: for some of its variants, shrunk, and on a study's scale."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -72,21 +73,23 @@ def root(correlations: Array) -> Array:
     return linalg.cholesky(correlations + ridge, lower=True, overwrite_a=True, check_finite=False)
 
 
+def semidefinite(block: Block) -> tuple[Singles, bool]:
+    """A block's correlations, and whether negative eigenvalues had to be set to 0."""
+    matrix = block.correlations()
+    np.fill_diagonal(matrix, 1)
+    with suppress(linalg.LinAlgError):
+        root(matrix)
+        return matrix, False
+    values, vectors = np.linalg.eigh(matrix)
+    vectors *= np.sqrt(values.clip(0))
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors @ vectors.T, True
+
+
 def _store_blocks(blocks: Sequence[Block], path: Path, index: int) -> int:
-    triangles, repaired = [], 0
-    for block in blocks:
-        matrix = block.correlations()
-        np.fill_diagonal(matrix, 1)
-        try:
-            root(matrix)
-        except linalg.LinAlgError:
-            values, vectors = np.linalg.eigh(matrix)
-            vectors *= np.sqrt(values.clip(0))
-            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-            matrix, repaired = vectors @ vectors.T, repaired + 1
-        triangles.append(matrix[np.tri(len(matrix), dtype=bool)])
-    write_skyline(path, index, np.concatenate(triangles, dtype=np.float32))
-    return repaired
+    matrices, repaired = zip(*map(semidefinite, blocks), strict=True)
+    write_skyline(path, index, np.concatenate([x[np.tri(len(x), dtype=bool)] for x in matrices]))
+    return int(sum(repaired))
 
 
 def store_blocks(

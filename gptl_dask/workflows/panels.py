@@ -125,8 +125,8 @@ class _Prscs(LdPanel):
         return Counts(2 * frequency, 2 * frequency * (1 - frequency), np.zeros(len(rows)))
 
     def linkage(self, executor: Executor, rows: Ints, *, halves: bool) -> Linkage:
-        segments = blocks(np.flatnonzero(np.diff(self.panel.group[rows], prepend=-1)), len(rows))
-        pieces = [self.panel.block(each) for each in np.split(rows, segments.start[1:])]
+        pieces = self.panel.blocks(rows)
+        segments = blocks(np.cumsum([0, *(len(piece.rows) for piece in pieces[:-1])]), len(rows))
         ld, repaired = store_blocks(executor, pieces, segments, executor.folder / uuid4().hex)
         if repaired:
             log.info("%s: %s blocks had negative eigenvalues, now 0", self.name, f"{repaired:,}")
