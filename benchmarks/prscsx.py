@@ -63,16 +63,17 @@ def prscsx(folder: Path) -> None:
         panels, files = _inputs(out), [out / population for population in SIZES]
         words = [
             f"--ref_dir={out}", f"--bim_prefix={out}/t/target", f"--sst_file={files[0]},{files[1]}",
-            "--n_gwas=200000,30000", "--pop=EUR,AFR", f"--out_dir={out}", "--chrom=22", "--meta=True",
+            "--n_gwas=200000,30000", "--pop=EUR,AFR", f"--out_dir={out}", "--chrom=22",
+            "--meta=True",
         ]  # fmt: skip
         ours = gptl("prscsx", *words, "--out_name=ours", "--threads=1", repeats=2)
         gptl("prscsx", *words, "--out_name=long", "--n_iter=11000", "--n_burnin=1000", "--seed=2")
         peers = {
             "PRSCSX": [*words, "--out_name=peer", "--seed=1"],
             "PRSTOOLS": [
-                "prscsx2", "--ref", out, "--target", out / "t/target", "--sst", *files, "--pop", *SIZES,
-                "--n_gwas", *SIZES.values(), "--out", out / "tools", "--chrom", 22, "--n_jobs", 1,
-                "--n_iter", 2000, "--n_burnin", 1000, "--pred", "no",
+                "prscsx2", "--ref", out, "--target", out / "t/target", "--sst", *files,
+                "--pop", *SIZES, "--n_gwas", *SIZES.values(), "--out", out / "tools",
+                "--chrom", 22, "--n_jobs", 1, "--n_iter", 2000, "--n_burnin", 1000, "--pred", "no",
             ],
         }  # fmt: skip
         for peer, own in peers.items():

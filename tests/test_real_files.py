@@ -6,12 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from bed_reader import open_bed
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import gptl_dask as gptl
 from gptl_dask import GptlError
 from gptl_dask.formats.gwas import read_gwas
+from gptl_dask.formats.phenotypes import read_traits
+from gptl_dask.formats.samples import read_set
 from gptl_dask.formats.weights import read_weights
+from gptl_dask.stores.genotypes import open_genotypes
 
 # The rows, and then the first one's ID, position, effect allele, other allele, z and sample size.
 GWAS = {
@@ -198,3 +201,42 @@ def test_uk_biobank_height_as_one_population(cli, data, tmp_path):
     implied = (score - score.mean()) @ counts / len(score) / counts.var(axis=0)
     sign = np.where(marginal["A1"] == bed.allele_1, 1, -1)
     assert (marginal["BETA"] * sign).corr(pd.Series(implied, marginal.index)) > 0.4
+
+
+@pytest.mark.parametrize(
+    ("name", "samples", "variants"),
+    [
+        ("rice/rice44k", 374, 33_558),
+        ("height-chr22/ref.chr22.bed", 3313, 1000),
+        ("1kg-chr22/phase1_chr22", 1092, 19_773),
+        ("1kg-eur-chr22/1000G_eur_chr22", 378, 15_938),
+        ("1kg-by-chromosome/chr{chrom}", 2504, 19_734),
+    ],
+)
+def test_filesets(data, name, samples, variants):
+    found = gptl.open_calls(data / name)
+    assert found.shape == (variants, samples)
+    path = data / (name.format(chrom=1).removesuffix(".bed") + ".bed")
+    size = (path.stat().st_size - 3) // -(-samples // 4)
+    assert_array_equal(found[:size], open_bed(path, samples, size, num_threads=1).read().T)
+
+
+def test_tables_of_samples(data):
+    rice = open_genotypes(data / "rice/rice44k").samples
+    traits = data / "rice/RiceDiversity_44K_Phenotypes_34traits_PLINK.txt"
+    expected = (
+        pd.read_table(traits, dtype={"NSFTVID": str}).set_index("NSFTVID").reindex(rice["IID"])
+    )
+    for name, values in read_traits(
+        f"{traits}:id=NSFTVID:missing=NA", list(expected)[1:], rice
+    ).items():
+        assert_allclose(values, expected[name])
+    groups = f"{data}/rice/ricediversity.44k.germplasm3.csv:id=NSFTV.ID:Sub-population=IND,AUS"
+    assert read_set(groups, rice, "").sum() >= 127
+    folder = data / "1kg-by-chromosome"
+    people = open_genotypes(folder / "chr22").samples
+    for name in "AFR", "AMR", "EAS", "EUR", "SAS":
+        labelled = f"{folder}/integrated_call_samples_v3.20130502.ALL.panel:super_pop={name}"
+        assert_array_equal(
+            read_set(folder / f"{name}_IDs.txt", people, ""), read_set(labelled, people, "")
+        )
