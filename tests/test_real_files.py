@@ -12,6 +12,7 @@ import gptl_dask as gptl
 from gptl_dask import GptlError
 from gptl_dask.formats.gwas import read_gwas
 from gptl_dask.formats.phenotypes import read_traits
+from gptl_dask.formats.plink import read_bim
 from gptl_dask.formats.samples import read_set
 from gptl_dask.formats.weights import read_weights
 from gptl_dask.stores.genotypes import open_genotypes
@@ -230,7 +231,7 @@ def test_tables_of_samples(data):
     for name, values in read_traits(
         f"{traits}:id=NSFTVID:missing=NA", list(expected)[1:], rice
     ).items():
-        assert_allclose(values, expected[name])
+        assert_allclose(values, expected.rename(columns=str.strip)[name])
     groups = f"{data}/rice/ricediversity.44k.germplasm3.csv:id=NSFTV.ID:Sub-population=IND,AUS"
     assert read_set(groups, rice, "").sum() >= 127
     folder = data / "1kg-by-chromosome"
@@ -240,3 +241,24 @@ def test_tables_of_samples(data):
         assert_array_equal(
             read_set(folder / f"{name}_IDs.txt", people, ""), read_set(labelled, people, "")
         )
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "message"),
+    [
+        ("small.bad_bim", "bim", r"g\.bim, line \d: \d fields"),
+        ("small.fam_bad", "fam", r"g\.fam"),
+    ],
+)
+def test_malformed_tables_of_a_fileset(data, tmp_path, name, part, message):
+    for suffix in "bed", "bim", "fam":
+        source = data / "plink-odd" / (name if suffix == part else f"small.{suffix}")
+        (tmp_path / f"g.{suffix}").write_bytes(source.read_bytes())
+    with pytest.raises(GptlError, match=message):
+        gptl.info(tmp_path / "g")
+
+
+def test_a_bim_with_odd_positions(data):
+    """Its genetic distances are not numbers, but nothing uses those."""
+    found = read_bim(str(data / "plink-odd/small.bim_bad_positions.bim"))
+    assert found["position"].tolist() == [1, 100, 1000, 1004]
