@@ -388,3 +388,15 @@ def test_threads_follow_the_allocation():
         "with executing() as executor: print(executor.threads)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n"
+
+
+def test_a_gwas_on_mixed_strands_is_settled_by_the_panels_frequencies(mixed):
+    y, fixed = mixed.people["y"].to_numpy(), {"method": "brr", "settings": {"r2": 0.3}}
+    g = regressions(mixed.counts, y, turned(mixed.variants, np.arange(900) % 2 == 0))
+    clear = (g["ea"].str.translate(TURN) != g["oa"]) | ((g["f"] - 0.5).abs() > 0.1)
+    clean = regressions(mixed.counts, y, mixed.variants)[clear]
+    found, expected = (
+        gptl.fit(gwas=ssf(each), ld=mixed.genotypes, **fixed)["trait"] for each in (g, clean)
+    )
+    assert found.run["gwas"]["strand unknown"]["variants"] == (~clear).sum() > 0
+    assert_allclose(found.weights["effect_weight"], expected.weights["effect_weight"], atol=1e-9)

@@ -1,5 +1,6 @@
 """PRS-CSx and PRS-CS, against the authors' long runs and an exact block sampler."""
 
+import shutil
 import subprocess
 import sys
 
@@ -242,3 +243,12 @@ def test_bad_options_are_refused(three, tmp_path):
     with pytest.raises(gptl.GptlError, match="neither snpinfo"):
         gptl.prscsx(tmp_path, "target", ["a"], [100], ["EUR"])
     assert not list(tmp_path.iterdir())
+
+
+def test_panels_that_disagree_on_the_order_are_refused(three, tmp_path):
+    folder = shutil.copytree(three[0], tmp_path / "copy")
+    listed = pd.read_table(folder / "ldblk_1kg_afr/snpinfo_1kg_hm3")
+    listed.loc[:29, "BP"] = listed["BP"][29::-1].to_numpy()
+    save(folder / "ldblk_1kg_afr/snpinfo_1kg_hm3", listed)
+    with pytest.raises(gptl.GptlError, match="in different orders"):
+        run(folder)

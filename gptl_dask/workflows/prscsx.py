@@ -98,6 +98,11 @@ class _Chromosome:
         for each, at in zip(populations, own, strict=True):
             rows, sign = each.rows[at], each.sign[at]
             shared = listed.index.get_indexer(pd.Index(each.target[at])).astype(np.int64)
+            if (np.diff(shared) < 0).any():
+                raise GptlError(
+                    f"The panels put the variants of chromosome {number} in different orders. Are "
+                    "their snpinfo files from one release?"
+                )
             studies.append(Study(each.panel.blocks(rows, sign), each.z[at] * sign, each.n, shared))
             sd.append(np.sqrt(2 * each.panel.frequency[rows] * (1 - each.panel.frequency[rows])))
         variants = listed.join(bim[["effect_allele", "other_allele"]]).reset_index(drop=True)
