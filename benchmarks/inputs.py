@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.cohorts import haplotype_blocks, variant_table, write_fileset
 from gptl_dask.formats.output import write_table
 from gptl_dask.types import Array
-from gptl_dask.workflows.simulation import haplotype_blocks, variant_table, write_fileset
 
 BLOCK = 200
 COVARIATES = 10

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import inputs
+from benchmarks.cohorts import variant_table
 from benchmarks.timing import Cost, agree, command, gptl, report
 from gptl_dask.formats.output import write_table
-from gptl_dask.workflows.simulation import variant_table
 
 SAMPLES, VARIANTS = 100_000, 90_000
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.cohorts import variant_table, write_fileset
 from gptl_dask.types import Array, Floats
-from gptl_dask.workflows.simulation import variant_table, write_fileset
 
 REGIONS, TYPED, UNTYPED, HAPLOTYPES = 40, 200, 50, 3000
 NAMES = ("source", "target")

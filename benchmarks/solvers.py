@@ -13,9 +13,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import gptl_dask as gptl
+from benchmarks.cohorts import haplotype_blocks
 from benchmarks.timing import Cost, agree, call, report
 from gptl_dask.types import Array
-from gptl_dask.workflows.simulation import haplotype_blocks
 
 SAMPLES = 5000
 

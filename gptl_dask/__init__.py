@@ -18,13 +18,16 @@ if TYPE_CHECKING:
     from gptl_dask.workflows.matrices import BlockMatrix, read_xx
     from gptl_dask.workflows.prscsx import prscs, prscsx
     from gptl_dask.workflows.results import Fit
+    from gptl_dask.workflows.run import StudyResult, run
     from gptl_dask.workflows.score import score
+    from gptl_dask.workflows.simulate import Simulation, simulate
     from gptl_dask.workflows.stats import stats
 
 __all__ = [
-    "BlockMatrix", "Fit", "GptlError", "Solutions", "TraitsFailed", "bmm", "convert", "demo",
-    "evaluate", "fit", "gdes", "get_cor", "get_ss", "gwas", "info", "open_calls", "open_store",
-    "pr", "prscs", "prscsx", "read_xx", "score", "stats",
+    "BlockMatrix", "Fit", "GptlError", "Simulation", "Solutions", "StudyResult", "TraitsFailed",
+    "bmm", "convert", "demo", "evaluate", "fit", "gdes", "get_cor", "get_ss", "gwas", "info",
+    "open_calls", "open_store", "pr", "prscs", "prscsx", "read_xx", "run", "score", "simulate",
+    "stats",
 ]  # fmt: skip
 
 # Names load on first use, so that `gptl --help` does not wait for Numba and pandas.
@@ -32,6 +35,8 @@ _HOMES = {
     "open_store": "stores.base",
     "open_calls": "workflows.calls",
     "prscs": "workflows.prscsx",
+    "Simulation": "workflows.simulate",
+    "StudyResult": "workflows.run",
     "Fit": "workflows.results",
     "TraitsFailed": "workflows.fit",
     **dict.fromkeys(["BlockMatrix", "read_xx"], "workflows.matrices"),

@@ -32,6 +32,11 @@ def plink2():
 
 
 @pytest.fixture(scope="session")
+def plink1():
+    return shutil.which("plink1.9") or absent("plink1.9 is not installed")
+
+
+@pytest.fixture(scope="session")
 def executor():
     with executing(2) as running:
         yield running

@@ -8,7 +8,7 @@ import pandas as pd
 from bed_reader import to_bed
 
 import gptl_dask as gptl
-from gptl_dask.workflows.simulation import haplotype_blocks, variant_table
+from benchmarks.cohorts import haplotype_blocks, variant_table
 
 BLOCK = 60
 

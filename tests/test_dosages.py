@@ -11,6 +11,7 @@ from pandas.testing import assert_frame_equal
 
 import gptl_dask as gptl
 import twins
+from benchmarks.cohorts import variant_table
 from gptl_dask.kernels import dosages
 from gptl_dask.kernels.ld import times
 from gptl_dask.passes import crossproducts
@@ -20,7 +21,6 @@ from gptl_dask.passes.panel import Panel
 from gptl_dask.passes.scoring import centred_scores, score_panel
 from gptl_dask.stores.genotypes import open_genotypes
 from gptl_dask.variants.segments import blocks, windows
-from gptl_dask.workflows.simulation import variant_table
 from made import awkward_counts
 from written import WRITERS, blurred, write_bgen, write_pgen, write_vcz
 

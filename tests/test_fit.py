@@ -42,7 +42,13 @@ def test_tuning_scaling_and_the_refit_equal_a_plain_twin(study, tuning):
     )
     if tuning == "folds":
         held_out = splits.divide(
-            everyone, everyone >= 0, everyone, test=None, tune=None, refit=False, seed=1
+            everyone,
+            everyone >= 0,
+            splits.Groups(everyone, 0 * everyone),
+            test=None,
+            tune=None,
+            refit=False,
+            seed=1,
         )
         held_out, given = held_out.with_tuning(3).held_out, {"folds": 3}
     final = everyone[:400] if tuning == "held out" else everyone

@@ -15,13 +15,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gptl_dask as gptl
 import twins
+from benchmarks.cohorts import haplotype_blocks, variant_table
 from gptl_dask import GptlError
 from gptl_dask.passes.correlations import Correlations
 from gptl_dask.stores.statistics import Statistics
 from gptl_dask.tuning import summary
 from gptl_dask.workflows.layout import Layout
 from gptl_dask.workflows.panels import open_panel
-from gptl_dask.workflows.simulation import haplotype_blocks, variant_table
 from made import weights_frame, write_plink
 from summaries import regressions, save, ssf, swapped, write_prscs
 

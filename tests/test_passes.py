@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import twins
+from benchmarks.cohorts import variant_table
 from gptl_dask.kernels.ld import times
 from gptl_dask.passes import crossproducts
 from gptl_dask.passes.design import make_design
@@ -21,7 +22,6 @@ from gptl_dask.passes.regression import neg_log10_p
 from gptl_dask.passes.scoring import centred_scores, score_panel
 from gptl_dask.stores.genotypes import open_genotypes
 from gptl_dask.variants.segments import blocks, windows
-from gptl_dask.workflows.simulation import variant_table
 from made import awkward_counts, write_plink
 
 seeds = st.integers(0, 2**32)

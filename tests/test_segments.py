@@ -1,7 +1,7 @@
 """Blocks, windows, and the driver that stitches them."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -13,12 +13,12 @@ from numpy.testing import assert_allclose
 
 import gptl_dask as gptl
 import twins
+from benchmarks.cohorts import haplotype_blocks, variant_table
 from gptl_dask.kernels.ld import times
-from gptl_dask.methods.base import Population, Problem, Solver
+from gptl_dask.methods.base import Problem, Solver
 from gptl_dask.methods.driver import solve_whole
 from gptl_dask.stores.statistics import Statistics
 from gptl_dask.variants.segments import from_regions, windows
-from gptl_dask.workflows.simulation import haplotype_blocks, variant_table
 from made import write_plink
 
 
@@ -145,7 +145,7 @@ def test_regions_with_gaps_and_other_spellings():
 
 @dataclass(frozen=True)
 class PowerIteration(Solver):
-    """Two populations, a state, and a genome-wide parameter: the shape of a joint sampler."""
+    """A state and a genome-wide parameter: the shape of a sampler."""
 
     rounds = 4
 
@@ -153,8 +153,8 @@ class PowerIteration(Solver):
         return 1.0
 
     def step(self, piece, state, shared, turn, random):
-        vector = (piece.xy[0] if state is None else state / np.float32(shared))[None]
-        vector = times(piece.ld[0], vector)[0] + piece.present[1] * times(piece.ld[1], vector)[0]
+        vector = (piece.xy if state is None else state / np.float32(shared))[None]
+        vector = times(piece.ld, vector)[0]
         summary = np.array([np.sum(vector[piece.core].astype(float) ** 2)])
         return (vector[None, None] if turn == 3 else vector), summary
 
@@ -166,21 +166,18 @@ class PowerIteration(Solver):
 
 
 @pytest.mark.parametrize("count", [3, 300])
-def test_the_driver_carries_state_and_globals_for_several_populations(executor, count):
+def test_the_driver_carries_state_and_globals(executor, count):
     rng, p = np.random.default_rng(0), 30 * count
-    matrices = [[x.T @ x for x in rng.normal(size=(count, 40, 30))] for _ in range(2)]
-    first, second = map(gptl.BlockMatrix.of, matrices)
-    xy, present = rng.normal(size=(p, 1)), rng.random(p) < 0.7
-    target = Statistics(first.segments, first, xy[:, 0], first.diagonal, xy, np.ones(1), 40, 39)
-    populations = (Population(target), Population(replace(target, ld=second), present))
-    problem = Problem(populations, np.empty((p, 0)), xy[:, 0], 1.0)
+    matrices = [x.T @ x for x in rng.normal(size=(count, 40, 30))]
+    ld, xy = gptl.BlockMatrix.of(matrices), rng.normal(size=(p, 1))
+    target = Statistics(ld.segments, ld, xy[:, 0], ld.diagonal, xy, np.ones(1), 40, 39)
+    problem = Problem(target, np.empty((p, 0)), xy[:, 0], 1.0)
     ((found, (diagnostics,)),) = solve_whole(executor, problem, [PowerIteration(({},))], "")
 
     vector, norm = xy[:, 0], 1.0
     for _ in range(4):
         parts = [vector[a:b] / norm for a, b in pairwise(range(0, p + 1, 30))]
-        own, other = (np.concatenate(list(map(np.matmul, m, parts))) for m in matrices)
-        vector = own + present * other
+        vector = np.concatenate(list(map(np.matmul, matrices, parts)))
         norm = np.linalg.norm(vector)
     assert twins.distance(found[0, 0], vector) < 1e-5
     assert_allclose(diagnostics["norm"], norm, rtol=1e-5)

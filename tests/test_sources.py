@@ -15,9 +15,9 @@ from bgen import BgenWriter
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gptl_dask as gptl
+from benchmarks.cohorts import variant_table
 from gptl_dask.formats import vcz
 from gptl_dask.stores.genotypes import is_genotypes, open_genotypes
-from gptl_dask.workflows.simulation import variant_table
 from made import awkward_counts, write_plink
 from written import WRITERS, blurred, rounded, write_bgen, write_pgen, write_vcz
 

@@ -11,9 +11,10 @@ from scipy import stats
 import gptl_dask as gptl
 import twins
 from gptl_dask.formats.relatives import from_fid, read_groups
+from gptl_dask.methods.base import Team
 from gptl_dask.tuning import ensemble, metrics
 from gptl_dask.tuning.judge import Judge
-from gptl_dask.tuning.splits import divide
+from gptl_dask.tuning.splits import Groups, divide
 
 
 @given(st.integers(0, 2**32), st.integers(2, 7), st.booleans())
@@ -21,7 +22,7 @@ def test_no_family_is_split(seed, folds, listed):
     rng = np.random.default_rng(seed)
     groups, usable = rng.integers(200, size=500), rng.random(500) < 0.9
     test = rng.random(500) < 0.1 if listed else 0.2
-    common = (np.arange(500), usable, groups)
+    common = (np.arange(500), usable, Groups(groups, 0 * groups))
     crossed = divide(*common, test=test, tune=None, refit=False, seed=seed).with_tuning(folds)
     held = divide(*common, test=test, tune=0.2, refit=True, seed=seed)
     for made in crossed, held:
@@ -76,27 +77,29 @@ def test_a_table_of_no_pairs_means_no_relatives(tmp_path):
     ) == [0, 1, 2]
 
 
+def best_of(scores, eligible=True):
+    return ensemble.Member(scores, [Team({"": range(scores.shape[1])})], eligible)
+
+
 def test_the_ensemble_is_least_squares_without_negative_weights():
     rng = np.random.default_rng(0)
     scores = twins.residuals(rng.normal(size=(400, 4))) * [1, 1e3, 1e-3, 1]
     y = twins.residuals(scores @ [0.5, 2e-3, -400, 1] + rng.normal(size=400))
-    members = [scores[:, [0]], scores[:, [2, 1]], scores[:, [2]], scores[:, [3]]]
-    eligible = np.array([True, True, True, False])
-    choice = ensemble.choose(Judge.of(y), members, eligible, True)
-    assert choice.picks == [0, 1, 0, 0]
+    members = [best_of(scores[:, columns], columns != [3]) for columns in ([0], [2, 1], [2], [3])]
+    choice = ensemble.choose(Judge.of(y), members, True)
+    assert [pick.candidates for pick in choice.picks] == [[0], [1], [0], [0]]
     assert_allclose(choice.weights, [*np.linalg.lstsq(scores[:, :2], y)[0], 0, 0], rtol=1e-3)
-    alone = ensemble.choose(Judge.of(y), members, eligible, False)
+    alone = ensemble.choose(Judge.of(y), members, False)
     assert_allclose(alone.weights, [0, np.linalg.lstsq(scores[:, [1]], y)[0][0], 0, 0])
 
 
 def test_a_folds_own_trait_has_no_part_in_its_cross_fitted_score():
     rng, folds = np.random.default_rng(1), np.arange(200) % 5
-    members, y = [rng.normal(size=(200, 50)) for _ in range(3)], rng.normal(size=200)
-    eligible = np.ones(3, bool)
-    overall = ensemble.choose(Judge.of(y), members, eligible, True)
-    before = ensemble.cross_fitted(Judge.of(y), members, eligible, True, folds, overall)
+    members, y = [best_of(rng.normal(size=(200, 50))) for _ in range(3)], rng.normal(size=200)
+    overall = ensemble.choose(Judge.of(y), members, True)
+    before = ensemble.cross_fitted(Judge.of(y), members, True, folds, overall)
     after = ensemble.cross_fitted(
-        Judge.of(np.where(folds == 2, -9 * y, y)), members, eligible, True, folds, overall
+        Judge.of(np.where(folds == 2, -9 * y, y)), members, True, folds, overall
     )
     assert (before[folds == 2] == after[folds == 2]).all()
     assert (before[folds != 2] != after[folds != 2]).any()

@@ -10,7 +10,7 @@ from bgen import BgenWriter
 from numcodecs import Blosc
 from zarr.codecs import BloscCodec
 
-from gptl_dask.workflows.simulation import variant_table
+from benchmarks.cohorts import variant_table
 
 SIGNALLING_NAN = np.array(0x7F800001, np.int32).view(np.float32)
 

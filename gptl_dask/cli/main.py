@@ -11,7 +11,9 @@ import click
 import gptl_dask
 from gptl_dask.cli import options
 from gptl_dask.cli.options import given, option
+from gptl_dask.cli.printing import show
 from gptl_dask.cli.prscs import prscs, prscsx
+from gptl_dask.cli.studies import run, simulate
 from gptl_dask.errors import GptlError
 
 
@@ -33,13 +35,6 @@ class _Lines(logging.Handler):
         click.echo(
             "Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), err=True
         )
-
-
-def _show(table: Any) -> None:
-    def digits(value: float) -> str:
-        return f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
-
-    click.echo(table.to_string(index=False, float_format=digits))
 
 
 @click.group(
@@ -67,7 +62,7 @@ def main(context: click.Context, quiet: bool) -> None:
 @options.threads
 def demo(**values: Any) -> None:
     """Simulate a two-ancestry study, and run the main job on it."""
-    _show(gptl_dask.demo(**given(values)).accuracy)
+    show(gptl_dask.demo(**given(values)).accuracy)
 
 
 @main.command()
@@ -147,7 +142,13 @@ def stats(**values: Any) -> None:
     "--no-gwas-qc", is_flag=True, help="Keep GWAS rows that are at odds with their panel."
 )
 @option("--out", "DIR", "The folder for the results.", required=True)
-@option("--method", "M", "auto (default), gdes, pr, bmm or brr. Repeatable.", multiple=True)
+@option(
+    "--method",
+    "M",
+    "auto (default), gdes, pr, bmm, brr, prscsx, prosper, ldpred2, ct, ct-meta or ct-multi. "
+    "Repeatable.",
+    multiple=True,
+)
 @option(
     "--set", "NAME=VALUE[,...]", "Fix a hyper-parameter, or give its grid. Repeatable.", "settings",
     multiple=True, parse=options.parse_settings,
@@ -159,6 +160,8 @@ def stats(**values: Any) -> None:
 @option("--folds", "K", "Tune by cross-validation. [default: 5, below 20,000 samples]", type=int)
 @option("--test-keep", "SET", "Use these samples only to measure accuracy.")
 @option("--test-fraction", "X", "Test on a random share of the samples.", type=float)
+@option("--repeats", "N", "Measure over N random halves of the samples that tune.", type=int)
+@options.prevalence
 @option("--groups", "FILE", "Relatives, as pairs or family labels. [default: the FID]")
 @options.samples
 @options.extract
@@ -174,7 +177,7 @@ def fit(no_ensemble: bool, no_gwas_qc: bool, **values: Any) -> None:
         if len(fits) > 1:
             click.echo(f"\n{trait}")
         if len(result.accuracy):
-            _show(result.accuracy)
+            show(result.accuracy)
         elif values["genotypes"] == ():
             click.echo(
                 "No fair accuracy is known. For one, add a cohort with --genotypes and --pheno."
@@ -209,12 +212,13 @@ def score(weights: tuple[str, ...], more: tuple[str, ...], **values: Any) -> Non
 @option("--scores", "FILE", "As `gptl score` writes it.", required=True)
 @options.traits(required=True)
 @option("--strata", "NAME", "A column of --pheno. Each of its values gets rows too.")
+@options.prevalence
 @option("--out", "FILE", "Also write the table here.")
 @options.samples
 def evaluate(**values: Any) -> None:
     """Measure the accuracy of scores, with intervals."""
-    _show(gptl_dask.evaluate(**given(values)))
+    show(gptl_dask.evaluate(**given(values)))
 
 
-main.add_command(prscsx)
-main.add_command(prscs)
+for _command in run, simulate, prscsx, prscs:
+    main.add_command(_command)

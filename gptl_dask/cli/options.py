@@ -69,21 +69,20 @@ def parse_sources(pairs: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], 
     return pairs
 
 
-def parse_settings(texts: tuple[str, ...]) -> dict[str, list[float]]:
-    settings: dict[str, list[float]] = {}
+def _prevalence(texts: tuple[str, ...]) -> float | dict[str, float] | None:
+    pairs = {name: click.FLOAT(x) for name, _, x in (text.rpartition("=") for text in texts)}
+    if len(pairs) < len(texts) or ("" in pairs and len(pairs) > 1):
+        raise click.BadParameter("write X once, or TRAIT=X once for each trait.")
+    return pairs.get("", pairs or None)
+
+
+def parse_settings(texts: tuple[str, ...]) -> dict[str, list[str]]:
+    settings = {}
     for text in texts:
         name, _, values = (part.strip() for part in text.partition("="))
         if name in settings:
             raise click.BadParameter(f"{name} is set twice. Write a grid as {name}=A,B.")
-        settings[name] = []
-        try:
-            for value in values.split(","):
-                first, dots, last = value.partition("..")
-                settings[name] += range(int(first), int(last) + 1) if dots else [float(value)]
-        except ValueError:
-            raise click.BadParameter(
-                f"{text!r} is not NAME=VALUE[,VALUE...], such as lambda=10,100 or iterations=0..50."
-            ) from None
+        settings[name] = values.split(",")
     return settings
 
 
@@ -123,6 +122,10 @@ samples = together(
     option("--keep", "SET", "Samples to use: a file of IDs, or FILE:COLUMN=A,B."),
     option("--remove", "SET", "Samples to leave out."),
 )
+prevalence = option(
+    "--prevalence", "X", "Of a binary trait, for R² of liability. With several, TRAIT=X.",
+    multiple=True, parse=_prevalence,
+)  # fmt: skip
 extract = option("--extract", "FILE", "Variants to use, one ID a line.")
 filters = together(
     option("--maf", "X", "Least minor allele frequency. [default: 0.01]", type=float),

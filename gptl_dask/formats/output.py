@@ -5,7 +5,7 @@ import hashlib
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gptl_dask.errors import GptlError
+
+_RECEIPT = ".gptl-files"
 
 
 @contextmanager
@@ -72,6 +74,43 @@ def new_table(path: Path) -> Iterator[Path]:
         (stage / path.name).replace(path)
 
 
+def check_folder(folder: Path, kind: str, inputs: Iterable[str]) -> list[Path]:
+    """Refuse one that is neither empty nor an earlier result. Returns that result's files."""
+    for path in inputs:
+        if Path(path).resolve().is_relative_to(folder.resolve()):
+            raise GptlError(
+                f"The input {path} is in {folder}. Choose another folder for the result."
+            )
+    with suppress(OSError, ValueError):
+        found, *names = (folder / _RECEIPT).read_text(encoding="utf-8").splitlines()
+        if found == kind:
+            return [folder / name for name in names]
+    if folder.exists() and any(not entry.name.startswith(".gptl-") for entry in folder.iterdir()):
+        raise foreign(folder, f"an empty folder or {kind}")
+    return []
+
+
+@contextmanager
+def new_folder(folder: Path, kind: str, inputs: Sequence[str]) -> Iterator[Path]:
+    """Where to write files that then replace those of an earlier result. Other files stay."""
+    check_folder(folder, kind, inputs)
+    with staging(folder) as stage:
+        yield stage
+        earlier = check_folder(folder, kind, inputs)
+        names = [path.relative_to(stage) for path in stage.rglob("*") if path.is_file()]
+        for path in (folder / name for name in names):
+            if path.exists() and path not in earlier:
+                raise foreign(path, f"part of {kind}")
+        for path in earlier:
+            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.parent.rmdir()
+        (folder / _RECEIPT).write_text("\n".join([kind, *map(str, names)]), encoding="utf-8")
+        for name in names:
+            (folder / name).parent.mkdir(exist_ok=True)
+            (stage / name).replace(folder / name)
+
+
 def _quoted(text: Any) -> Any:
     awkward = pc.match_substring_regex(text, '[\t\n\r"]')
     if not pc.any(awkward).as_py():
@@ -115,3 +154,14 @@ def safe_names(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
         used.add(candidate.lower())
         safe.append(candidate)
     return safe
+
+
+def check_names(names: Iterable[str], kind: str) -> None:
+    """Refuse names that could not be those of files."""
+    given = list(names)
+    for name, safe in zip(given, safe_names(given), strict=True):
+        if name != safe:
+            raise GptlError(
+                f"A {kind} cannot be named {name!r}. Give each a name of its own, of letters, "
+                "digits and _."
+            )

@@ -75,6 +75,11 @@ def _quantity(table: Table, column: str, missing: list[str] | None) -> Floats:
     return np.where(values == -9, np.nan, values)
 
 
+def is_binary(values: Floats) -> bool:
+    """Whether they are 0 and 1, or 1 and 2. The higher is a case."""
+    return np.unique(values[~np.isnan(values)]).tolist() in ([0, 1], [1, 2])
+
+
 def read_traits(
     source: TableSource, names: Sequence[str], samples: pd.DataFrame
 ) -> dict[str, Floats]:
@@ -98,8 +103,8 @@ def read_traits(
                 "could be a value or, beside 1 and 2, PLINK's code for a missing case status. "
                 "Write FILE:missing=0 if it is the code, or FILE:missing=NA if it is a value.",
             )
-        if levels.tolist() in ([0, 1], [1, 2]):
-            log.info("%s: %s cases and %s controls, fitted linearly", column, *counts[::-1])
+        if is_binary(values):
+            log.info("%s: %s cases and %s controls", column, *counts[::-1])
         traits[column] = _spread(values, present)
     return traits
 

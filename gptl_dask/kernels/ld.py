@@ -70,6 +70,11 @@ def from_rows(pieces: Iterable[Array], size: int, width: int, implicit: bool) ->
     return ld
 
 
+def diagonals(ld: Ld) -> Singles:
+    rows = np.arange(ld.size)
+    return ld.panels[rows, rows % PANEL]
+
+
 @helper
 def diagonal(ld: Ld, j: int) -> float:
     return ld.panels[np.uint64(j), j & (PANEL - 1)]  # type: ignore[no-any-return]

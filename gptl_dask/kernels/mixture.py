@@ -119,13 +119,20 @@ def stretch_terms(
 
 @helper
 def _conditional(
-    pull: Vector, x: float, centres: Singles, j: int, count: int, globals_: Singles, terms: Singles
+    pull: Vector,
+    x: float,
+    centres: Singles,
+    spread: float,
+    j: int,
+    count: int,
+    globals_: Singles,
+    terms: Singles,
 ) -> Vector:
     """Fill `terms` with each component's weight, mean and variance. Returns the total weight."""
     noise = _get(globals_, 0)
     half_precision, best = 0.5 / noise, splat(pull, -3e38)
     for k in range(count):
-        centre, variance = centres[np.uint64(j), k], _get(globals_, 1 + k)
+        centre, variance = centres[np.uint64(j), k], _get(globals_, 1 + k) * spread
         inverse = 1.0 / fma(x, variance, noise)
         shrink, rest = variance * inverse, pull - x * centre
         exponent = fma(centre, pull + rest, shrink * rest * rest) * half_precision
@@ -191,6 +198,7 @@ def sweep_mixture(
     ld: Ld,
     residual: Singles,
     centres: Singles,
+    spread: Singles,
     components: tuple[int, ...],
     globals_: Singles,
     state: Singles,
@@ -204,7 +212,8 @@ def sweep_mixture(
     """Advance the chains, and summarise the core's variants.
 
     `components` has an entry for each column of `centres`, which lets the compiler unroll them.
-    `globals_` is σ², then each vₖ, then each πₖ. `image` is Xd, and is used only where X'X is
+    `globals_` is σ², then each vₖ, then each πₖ. `spread` multiplies a variant's vₖ.
+    `image` is Xd, and is used only where X'X is
     implicit. Means are summed into `field`, or nowhere if that is −1. Lanes that are not
     `independent` share their random numbers, which is cheaper, and suits lanes that differ in
     their globals. The summary describes the last sweep, but FIT is the change in RSS over all.
@@ -227,7 +236,8 @@ def sweep_mixture(
             for a in range(min(PANEL, ld.size - top)):
                 j = top + a
                 x, old, gradient = diagonal(ld, j), _get(state, j), residual[j] - _get(products, a)
-                weights = _conditional(fma(x, old, gradient), x, centres, j, count, globals_, terms)
+                pull = fma(x, old, gradient)
+                weights = _conditional(pull, x, centres, spread[j], j, count, globals_, terms)
                 normal, uniform = _get(draws, 2 * a), _get(draws, 2 * a + 1) * weights
                 chosen, centre = zero, splat(zero, centres[j, 0])
                 new, below = fma(sqrt(_get(terms, 2)), normal, _get(terms, 1)), _get(terms, 0)

@@ -6,55 +6,16 @@ moments, and not the draws.
 
 The slow part is ψ[j]'s walk from near 0 to near 1 and back. Its updates need no LD once that sum is
 known, so a variant with more evidence repeats them, up to 64 times a sweep.
-
-A sweep reads only the lower triangle of R. Row j gives the sum over earlier variants directly, and
-once b[j] is drawn it adds j's share to each earlier variant's sum for the next sweep.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from gptl_dask.kernels.gig import gig
 from gptl_dask.kernels.jit import helper, kernel
-from gptl_dask.kernels.simd import fma, load, splat, store, total
-from gptl_dask.types import Array, Floats, Ints, Singles
+from gptl_dask.kernels.studies import WIDTH, Studies, settle, sum_of_earlier
+from gptl_dask.types import Floats, Ints, Singles
 
-_WIDTH = 16
 _MOST_REPEATS = 64
-
-
-class Studies(NamedTuple):
-    """Each population's variants, end to end."""
-
-    rows: Singles  # From `lower_rows`, for each block in turn.
-    block_start: Ints  # For each variant.
-    z: Floats
-    shared: Ints  # Its place among the variants of all populations. These ascend in each.
-    bounds: Ints  # Where each population starts, and the last ends.
-    n: Floats
-
-
-def lower_rows(matrix: Array) -> Singles:
-    """Each row up to the diagonal, which is left out, padded with zeros to whole vectors."""
-    size = len(matrix)
-    padded = np.zeros((size, size + _WIDTH), np.float32)
-    padded[:, :size] = np.tril(matrix, -1)
-    return padded[np.arange(size + _WIDTH) < -(-np.arange(size)[:, None] // _WIDTH) * _WIDTH]
-
-
-@helper
-def _dot(rows: Singles, at: int, values: Singles, start: int, length: int) -> float:
-    running = splat(load(values, 0, 64), 0)
-    for i in range(0, length, _WIDTH):
-        running = fma(load(rows, at + i, 64), load(values, start + i, 64), running)
-    return total(running)  # type: ignore[no-any-return]
-
-
-@helper
-def _add(rows: Singles, at: int, factor: float, sums: Singles, start: int, length: int) -> None:
-    for i in range(0, length, _WIDTH):
-        store(sums, start + i, fma(factor, load(rows, at + i, 64), load(sums, start + i, 64)))
 
 
 @helper
@@ -79,12 +40,9 @@ def run_chain(
 
     A `phi` of NaN is learned.
     """
-    rows, block_start, z, shared, bounds, n = studies
+    z, shared, bounds, n = studies.z, studies.shared, studies.bounds, studies.n
     size, variants, studied, learned = len(z), shared.max() + 1, len(n), np.isnan(phi)
-    effect, later = np.zeros(size + _WIDTH, np.float32), np.zeros(size + _WIDTH, np.float32)
-    row_at = np.zeros(size + 1, np.int64)
-    for j in range(size):
-        row_at[j + 1] = row_at[j] + -(-(j - block_start[j]) // _WIDTH) * _WIDTH
+    effect, later = np.zeros(size + WIDTH, np.float32), np.zeros(size + WIDTH, np.float32)
     psi, sd = np.ones(variants), np.ones(studied)
     mean, square, draws = np.zeros(size), np.zeros(size), np.empty((len(kept_at), size), np.float32)
     mean_psi, mean_phi, phi, kept = np.zeros(variants), 0.0, 1.0 if learned else phi, 0
@@ -97,7 +55,7 @@ def run_chain(
             for k in range(studied):
                 j = upcoming[k]
                 if j < bounds[k + 1] and shared[j] == v:
-                    earlier[k] = _dot(rows, row_at[j], effect, block_start[j], j - block_start[j])
+                    earlier[k] = sum_of_earlier(studies, j, effect)
                     pull[k], having[count] = z[j] - later[j] - earlier[k], k
                     count, evidence = count + 1, evidence + pull[k] ** 2 - 1
             repeats = 1 + int(min(max(evidence, 0.0) ** 2 / 4, _MOST_REPEATS - 1))
@@ -116,8 +74,7 @@ def run_chain(
             for i in range(count):
                 k = having[i]
                 j, upcoming[k] = upcoming[k], upcoming[k] + 1
-                effect[j], later[j] = drawn[k], 0
-                _add(rows, row_at[j], effect[j], later, block_start[j], j - block_start[j])
+                settle(studies, j, drawn[k], effect, later)
                 explained[k] += drawn[k] * (2 * (z[j] - earlier[k]) - drawn[k])
                 penalty[k] += drawn[k] ** 2 / local
                 mean[j] += share * shrunk * pull[k]

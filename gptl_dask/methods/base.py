@@ -1,9 +1,11 @@
 """What a method is given, and what it provides.
 
-A `Method` lists its candidates as settings, and groups them into `Solver`s. A solver works on one
-segment at a time, over one or more rounds. Tuning and ensembling know nothing more about it.
+A `Method` lists its candidates as settings, and groups them into solvers. A `Solver` works on one
+of the target's segments at a time, over one or more rounds, and a `JointSolver` on a chromosome of
+all the populations. Tuning and ensembling know nothing more about them.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +16,7 @@ import numpy as np
 from gptl_dask.errors import GptlError
 from gptl_dask.kernels.ld import Ld
 from gptl_dask.stores.statistics import Statistics
-from gptl_dask.types import Array, Bools, Floats, Singles
+from gptl_dask.types import Array, Bools, Floats, Ints, Singles
 
 Setting: TypeAlias = Mapping[str, float]
 """One candidate's hyper-parameters."""
@@ -22,60 +24,91 @@ Options: TypeAlias = Mapping[str, tuple[float, ...]]
 """The values that the user gave."""
 Random: TypeAlias = Callable[[], np.random.Generator]
 
+AUTO = math.inf
+"""The value of a hyper-parameter that the method is to learn."""
+
+
+def shown(setting: Setting) -> dict[str, float | str]:
+    return {name: "auto" if value == AUTO else value for name, value in setting.items()}
+
+
+def grouped(settings: Sequence[Setting], *names: str) -> list[tuple[Setting, ...]]:
+    """The settings that agree on these names."""
+    groups: dict[tuple[float, ...], list[Setting]] = {}
+    for setting in settings:
+        groups.setdefault(tuple(setting[name] for name in names), []).append(setting)
+    return [tuple(group) for group in groups.values()]
+
 
 @dataclass(frozen=True)
 class Population:
-    """One trait's statistics. All populations of a problem have the same variants and segments."""
+    """One trait's statistics, on variants and segments of its own."""
 
+    name: str
     statistics: Statistics
-    present: Bools | None = None  # The variants that it has, if not all.
+    rows: Ints  # Its row for each of the target's variants, or −1.
+    sign: Floats  # −1 where it counts the other allele.
+
+    def __getitem__(self, which: Bools | slice) -> "Population":
+        return Population(self.name, self.statistics, self.rows[which], self.sign[which])
 
 
 @dataclass(frozen=True)
 class Problem:
     """One training set. b0 is the mean of the priors, or 0 if there is none."""
 
-    populations: tuple[Population, ...]  # The target comes first.
+    target: Statistics
     priors: Floats  # [variant, prior]
-    residual: Floats  # X'(y − X b0) in the target.
+    residual: Floats  # X'(y − X b0)
     residual_ss: float  # ‖y − X b0‖²
     size_ratio: float = 1.0  # mean(diag X'X), relative to that of the final training set.
     key: tuple[int, ...] = ()  # Of its random streams.
-
-    @property
-    def target(self) -> Statistics:
-        return self.populations[0].statistics
+    sources: tuple[Population, ...] = ()
+    loci: Ints | None = None  # Chromosome·2⁴⁰ + position, which joint solvers need.
 
     @property
     def mean_diagonal(self) -> float:
         return float(self.target.diagonal.mean())
 
 
+class Shape(NamedTuple):
+    """What is known of a problem before its statistics are."""
+
+    gives_rss: bool
+    sources: int
+
+
 class Piece(NamedTuple):
-    """One segment of a problem. The sequences have an entry for each population."""
+    """One segment of a problem."""
 
     core: slice  # Counted from the start of the segment.
-    ld: Sequence[Ld]
-    xy: Sequence[Singles]
-    present: Sequence[Bools | None]
+    ld: Ld
+    xy: Singles
     priors: Singles
     residual: Singles
 
 
 @dataclass(frozen=True)
-class Solver(ABC):
-    """Fits several candidates together. It is sent to tasks, so it holds nothing large."""
+class Candidates(ABC):
+    """Settings that are fitted together. It is sent to tasks, so it holds nothing large."""
 
     settings: tuple[Setting, ...]
-
-    @property
-    def rounds(self) -> int:
-        return 1
 
     @property
     def extras(self) -> tuple[str, ...]:
         """Names for what it gives per variant, after the effects."""
         return ()
+
+    def diagnostics(self, shared: Any) -> list[dict[str, float]]:
+        """For each setting, after the last round. `converged` is 0 where it must not be used."""
+        return [{} for _ in self.settings]
+
+
+@dataclass(frozen=True)
+class Solver(Candidates):
+    @property
+    def rounds(self) -> int:
+        return 1
 
     def start(self) -> Any:
         """The genome-wide parameters for the first round."""
@@ -95,9 +128,16 @@ class Solver(ABC):
         """The next genome-wide parameters, from the sum of the summaries."""
         return shared
 
-    def diagnostics(self, shared: Any) -> list[dict[str, float]]:
-        """For each setting, after the last round. `converged` is 0 where it must not be used."""
-        return [{} for _ in self.settings]
+
+@dataclass(frozen=True)
+class Team:
+    """Each slot puts up its best candidate, and their scores are summed by regression.
+
+    The weights are not negative, unless the team is `signed`. Then its slots are also reported.
+    """
+
+    slots: Mapping[str, Sequence[int]]
+    signed: bool = False
 
 
 @dataclass(frozen=True)
@@ -107,11 +147,15 @@ class Parameter:
     meaning: str
     allowed: Callable[[float], bool]
     grid: bool = True
+    learnable: bool = False
 
     def check(self, name: str, values: Sequence[float]) -> None:
         for value in values:
-            if not (np.isfinite(value) and self.allowed(value)):
-                raise GptlError(f"{name}={value:g}: it must be {self.meaning}.")
+            if not (
+                self.learnable if value == AUTO else np.isfinite(value) and self.allowed(value)
+            ):
+                text = "auto" if value == AUTO else f"{value:g}"
+                raise GptlError(f"{name}={text}: it must be {self.meaning}.")
         if len(values) != 1 and not (self.grid and values):
             raise GptlError(f"{name} takes one value, {self.meaning}.")
 
@@ -134,27 +178,38 @@ class Method(ABC):
     """Whether it uses the priors. If so, its solvers give b − b0, and otherwise b."""
     takes_rounds: ClassVar[bool] = False
     """Whether it comes back to each of several segments, so that X'X is worth storing."""
+    joint: ClassVar[bool] = False
+    """Whether it uses the sources' own statistics."""
+    automatic: ClassVar[bool] = True
+    """Whether `auto` runs it."""
 
     def check(self, options: Options) -> None:  # noqa: B027
         """Refuse options that are each allowed, but not together."""
 
     @abstractmethod
-    def is_fixed(self, options: Options, gives_rss: bool) -> bool:
+    def is_fixed(self, options: Options, shape: Shape) -> bool:
         """Whether the options leave a single candidate."""
 
     @abstractmethod
     def grid(self, problem: Problem, options: Options) -> list[Setting]:
         """The candidates, for the final training set."""
 
-    @abstractmethod
     def beyond(
-        self, problem: Problem, options: Options, tried: list[Setting], best: Setting
+        self, problem: Problem, options: Options, tried: list[Setting], ranked: list[Setting]
     ) -> list[Setting]:
-        """More candidates, if the best is at an end of a grid that the user did not give.
+        """More candidates, as where the best is at an end of a grid that the user did not give.
 
-        Unless the statistics are exact, none may shrink less than those already tried.
+        `ranked` has the usable ones, best first. Unless the statistics are exact, no new one may
+        shrink less than those already tried.
         """
+        return []
 
     @abstractmethod
-    def solvers(self, problem: Problem, options: Options, settings: list[Setting]) -> list[Solver]:
+    def solvers(
+        self, problem: Problem, options: Options, settings: list[Setting]
+    ) -> list[Candidates]:
         """Solvers that between them have each setting once."""
+
+    def teams(self, problem: Problem, settings: list[Setting]) -> list[Team]:
+        """The ways to make one score of these candidates. Tuning takes the best."""
+        return [Team({"": range(len(settings))})]

@@ -1,6 +1,15 @@
 """TL-BMM: a mixture with a component centred on each prior, and one centred on zero."""
 
-from gptl_dask.methods.base import Method, Options, Parameter, Problem, Setting, Solver, whole
+from gptl_dask.methods.base import (
+    Candidates,
+    Method,
+    Options,
+    Parameter,
+    Problem,
+    Setting,
+    Shape,
+    whole,
+)
 from gptl_dask.methods.sampler import chain_lengths, samplers
 
 R2_GRID = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
@@ -18,8 +27,8 @@ class Bmm(Method):
     def check(self, options: Options) -> None:
         chain_lengths(options)
 
-    def is_fixed(self, options: Options, gives_rss: bool) -> bool:
-        return len(options["r2"]) == 1 if "r2" in options else gives_rss
+    def is_fixed(self, options: Options, shape: Shape) -> bool:
+        return len(options["r2"]) == 1 if "r2" in options else shape.gives_rss
 
     def grid(self, problem: Problem, options: Options) -> list[Setting]:
         # Learning the variances takes the residual sum of squares.
@@ -28,8 +37,9 @@ class Bmm(Method):
         return [{"r2": r2} for r2 in options.get("r2", R2_GRID)]
 
     def beyond(
-        self, problem: Problem, options: Options, tried: list[Setting], best: Setting
+        self, problem: Problem, options: Options, tried: list[Setting], ranked: list[Setting]
     ) -> list[Setting]:
+        best = ranked[0]
         if "r2" in options or "r2" not in best:
             return []
         r2, values = best["r2"], [setting["r2"] for setting in tried]
@@ -37,5 +47,7 @@ class Bmm(Method):
             return [{"r2": 1 - (1 - r2) * share} for share in (0.8, 0.6, 0.4)]
         return [{"r2": r2 * share} for share in (0.5, 0.25, 0.1) if r2 == min(values)]
 
-    def solvers(self, problem: Problem, options: Options, settings: list[Setting]) -> list[Solver]:
-        return samplers(problem, options, settings, problem.priors.shape[1])
+    def solvers(
+        self, problem: Problem, options: Options, settings: list[Setting]
+    ) -> list[Candidates]:
+        return [*samplers(problem, options, settings, problem.priors.shape[1])]

@@ -1,32 +1,23 @@
 """The round driver: maps solvers over segments, reduces their summaries in order, and repeats."""
 
-import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
 
 from gptl_dask.execution.executor import Executor
-from gptl_dask.methods.base import Piece, Problem, Random, Solver
+from gptl_dask.methods.base import Candidates, Piece, Problem, Solver
+from gptl_dask.methods.jobs import Job, Sink, stream
+from gptl_dask.methods.joint import JointSolver
+from gptl_dask.methods.joint_driver import solve_jointly
 from gptl_dask.stores import scratch
 from gptl_dask.stores.statistics import LdSource
-from gptl_dask.types import Array, Bools, Floats, Singles
+from gptl_dask.types import Array, Floats, Singles
 from gptl_dask.variants.segments import Segments
-
-Sink: TypeAlias = Callable[[Mapping[int, list[Singles]]], Mapping[int, Any]]
-"""Runs in a task. It gets each solver's results for each core of a run, by the solver's number."""
-
-
-@dataclass(frozen=True)
-class Job:
-    problem: Problem
-    solvers: Sequence[Solver]
-    sink: Callable[[slice], Sink]  # The sink for a range of variants.
-    gather: Callable[[int, slice, Any], object]  # Gets what the sinks return, in genome order.
 
 
 @dataclass(frozen=True)
@@ -35,9 +26,8 @@ class _Run:
 
     segments: Segments
     indices: range
-    sources: tuple[LdSource, ...]
-    xy: tuple[Floats, ...]
-    present: tuple[Bools | None, ...]
+    ld: LdSource
+    xy: Floats
     priors: Floats
     residual: Floats
     key: tuple[int, ...]
@@ -50,16 +40,13 @@ class _Run:
         segments, own = self.segments, slice(self.indices.start, self.indices.stop)
         ends = self.segments.cuts[self.indices.start + 1 : self.indices.stop + 1]
         edges = np.array([segments.start[own], segments.stop[own], segments.cuts[own], ends])
-        xy = [values.astype(np.float32) for values in self.xy]
+        xy = self.xy.astype(np.float32)
         priors, residual = self.priors.astype(np.float32), self.residual.astype(np.float32)
-        matrices = zip(
-            *(source.load(segments, self.indices) for source in self.sources), strict=True
-        )
+        matrices = self.ld.load(segments, self.indices)
         rows = zip(self.indices, (edges - edges[0, 0]).T.tolist(), matrices, strict=True)
         for index, (start, stop, first, last), ld in rows:
             at, core = slice(start, stop), slice(first - start, last - start)
-            present = [None if mask is None else mask[at] for mask in self.present]
-            yield index, Piece(core, ld, [v[at] for v in xy], present, priors[at], residual[at])
+            yield index, Piece(core, ld, xy[at], priors[at], residual[at])
 
 
 def _run_of(problem: Problem, indices: range) -> _Run:
@@ -68,27 +55,12 @@ def _run_of(problem: Problem, indices: range) -> _Run:
     return _Run(
         segments,
         indices,
-        tuple(each.statistics.ld for each in problem.populations),
-        tuple(each.statistics.xy[at, 0] for each in problem.populations),
-        tuple(None if each.present is None else each.present[at] for each in problem.populations),
+        problem.target.ld,
+        problem.target.xy[at, 0],
         problem.priors[at],
         problem.residual[at],
         problem.key,
     )
-
-
-def _stream(key: tuple[int, ...], solver: Solver, segment: int, turn: int) -> Random:
-    """Segment −1 is the genome as a whole. The generator is made only if it is wanted."""
-    generator: list[np.random.Generator] = []
-
-    def random() -> np.random.Generator:
-        if not generator:
-            candidate = zlib.crc32(type(solver).__name__.encode())
-            bits = np.random.SFC64([*key, candidate, segment + 1, turn])
-            generator.append(np.random.Generator(bits))
-        return generator[0]
-
-    return random
 
 
 def _add(total: Floats | None, summary: Floats | None) -> Floats | None:
@@ -104,7 +76,7 @@ def _all_rounds(
 ) -> tuple[Any, Mapping[int, Any]]:
     """One run needs no scheduler between rounds, so they can be many and short."""
     indices, pieces = zip(*run.pieces(), strict=True)
-    streams = [_stream(run.key, solver, index, 0) for index in (*indices, -1)]
+    streams = [stream(run.key, solver, index, 0) for index in (*indices, -1)]
     states: list[Any] = [None] * len(pieces)
     shared = solver.start()
     for turn in range(solver.rounds):
@@ -143,7 +115,7 @@ def _one_round(
     for k, (index, piece) in enumerate(run.pieces()):
         cores.append(piece.core)
         for number, each in turns.items():
-            random = _stream(run.key, each.solver, index, each.turn)
+            random = stream(run.key, each.solver, index, each.turn)
             step = each.solver.step(piece, states[number][k], each.shared, each.turn, random)
             states[number][k], totals[number] = step[0], _add(totals[number], step[1])
     if sink:
@@ -154,33 +126,39 @@ def _one_round(
     return totals, {}
 
 
-def _solve_within_tasks(executor: Executor, jobs: Sequence[Job], label: str) -> list[list[Any]]:
-    shared: list[list[Any]] = [[None] * len(job.solvers) for job in jobs]
+def _solvers(job: Job) -> dict[int, Solver]:
+    return {number: s for number, s in enumerate(job.solvers) if isinstance(s, Solver)}
+
+
+def _solve_within_tasks(
+    executor: Executor, jobs: Sequence[Job], shared: list[list[Any]], label: str
+) -> None:
     tasks, owners = [], []
+    order = [(j, *each) for j, job in enumerate(jobs) for each in _solvers(job).items()]
     # Long chains go first, so that short tasks fill the gaps.
-    order = [(j, number) for j, job in enumerate(jobs) for number in range(len(job.solvers))]
-    for j, number in sorted(order, key=lambda pair: -jobs[pair[0]].solvers[pair[1]].rounds):
+    for j, number, solver in sorted(order, key=lambda each: -each[2].rounds):
         job = jobs[j]
         run = _run_of(job.problem, range(len(job.problem.target.segments)))
-        tasks.append(partial(_all_rounds, run, number, job.solvers[number], job.sink(run.cores)))
+        tasks.append(partial(_all_rounds, run, number, solver, job.sink(run.cores)))
         owners.append((j, number, run.cores))
     for (j, number, cores), (final, sunk) in zip(owners, executor.map(label, tasks), strict=True):
         shared[j][number] = final
         jobs[j].gather(number, cores, sunk[number])
-    return shared
 
 
-def _solve_by_rounds(executor: Executor, job: Job, label: str) -> list[Any]:
+def _solve_by_rounds(executor: Executor, job: Job, shared: list[Any], label: str) -> None:
     """All solvers end in the same round, and so share its reading of X'X and of the genotypes."""
     runs = [_run_of(job.problem, indices) for indices in job.problem.target.segments.runs()]
-    shared = [solver.start() for solver in job.solvers]
-    rounds, stem = max(solver.rounds for solver in job.solvers), uuid4().hex
+    solvers = _solvers(job)
+    for number, solver in solvers.items():
+        shared[number] = solver.start()
+    rounds, stem = max((solver.rounds for solver in solvers.values()), default=0), uuid4().hex
     for left in range(rounds, 0, -1):
         turns = {
             number: _Turn(
                 solver, shared[number], solver.rounds - left, executor.folder / f"{stem}-{number}"
             )
-            for number, solver in enumerate(job.solvers)
+            for number, solver in solvers.items()
             if solver.rounds >= left
         }
         tasks = [
@@ -194,10 +172,9 @@ def _solve_by_rounds(executor: Executor, job: Job, label: str) -> list[Any]:
             for run in runs if turns[number].turn else ():
                 turns[number].file(run, turns[number].turn - 1).unlink()
             if total is not None:
-                solver, turn = job.solvers[number], turns[number].turn
-                random = _stream(job.problem.key, solver, -1, turn)
+                solver, turn = solvers[number], turns[number].turn
+                random = stream(job.problem.key, solver, -1, turn)
                 shared[number] = solver.reduce(total, shared[number], turn, random)
-    return shared
 
 
 def _take(
@@ -215,14 +192,20 @@ def _take(
 
 def solve(executor: Executor, jobs: Sequence[Job], label: str) -> list[list[Any]]:
     """Run jobs that have the same segments. Returns each solver's last genome-wide parameters."""
+    shared: list[list[Any]] = [[None] * len(job.solvers) for job in jobs]
     if len(jobs[0].problem.target.segments.runs()) == 1:
-        return _solve_within_tasks(executor, jobs, label)
-    numbered = [f"{label} {k + 1}/{len(jobs)}" for k in range(len(jobs))] if jobs[1:] else [label]
-    return [_solve_by_rounds(executor, *pair) for pair in zip(jobs, numbered, strict=True)]
+        _solve_within_tasks(executor, jobs, shared, label)
+    else:
+        for k, job in enumerate(jobs):
+            numbered = f"{label} {k + 1}/{len(jobs)}" if jobs[1:] else label
+            _solve_by_rounds(executor, job, shared[k], numbered)
+    if any(isinstance(solver, JointSolver) for solver in jobs[0].solvers):
+        solve_jointly(executor, jobs, label)
+    return shared
 
 
 def solve_whole(
-    executor: Executor, problem: Problem, solvers: Sequence[Solver], label: str
+    executor: Executor, problem: Problem, solvers: Sequence[Candidates], label: str
 ) -> list[tuple[Floats, list[dict[str, float]]]]:
     """Each solver's results stitched genome-wide, and its diagnostics."""
     size = len(problem.residual)

@@ -10,12 +10,14 @@ from gptl_dask.errors import GptlError
 from gptl_dask.kernels.gdes import descend
 from gptl_dask.methods.base import (
     POSITIVE,
+    Candidates,
     Method,
     Options,
     Piece,
     Problem,
     Random,
     Setting,
+    Shape,
     Solver,
     whole,
 )
@@ -36,7 +38,7 @@ class Descent(Solver):
     def step(
         self, piece: Piece, state: Array | None, shared: Any, turn: int, random: Random
     ) -> tuple[Array, None]:
-        return descend(piece.ld[0], piece.residual, self.step_size, self._stops)[:, None], None
+        return descend(piece.ld, piece.residual, self.step_size, self._stops)[:, None], None
 
 
 def _unstable_rate(problem: Problem) -> float:
@@ -52,7 +54,7 @@ class Gdes(Method):
     name = "gdes"
     parameters = {"iterations": whole(0), "learning_rate": POSITIVE}  # noqa: RUF012
 
-    def is_fixed(self, options: Options, gives_rss: bool) -> bool:
+    def is_fixed(self, options: Options, shape: Shape) -> bool:
         return len(options.get("iterations", ())) == 1 and len(options.get("learning_rate", ())) < 2
 
     def grid(self, problem: Problem, options: Options) -> list[Setting]:
@@ -61,8 +63,9 @@ class Gdes(Method):
         return [setting for rate in rates for setting in _path(rate, iterations)]
 
     def beyond(
-        self, problem: Problem, options: Options, tried: list[Setting], best: Setting
+        self, problem: Problem, options: Options, tried: list[Setting], ranked: list[Setting]
     ) -> list[Setting]:
+        best = ranked[0]
         rate, done = best["learning_rate"], int(best["iterations"])
         if "iterations" in options:
             return []
@@ -73,8 +76,10 @@ class Gdes(Method):
             return _path(min(s["learning_rate"] for s in tried) / 20, range(1, 41))
         return []
 
-    def solvers(self, problem: Problem, options: Options, settings: list[Setting]) -> list[Solver]:
-        solvers: list[Solver] = []
+    def solvers(
+        self, problem: Problem, options: Options, settings: list[Setting]
+    ) -> list[Candidates]:
+        solvers: list[Candidates] = []
         for rate in dict.fromkeys(setting["learning_rate"] for setting in settings):
             if rate >= (limit := _unstable_rate(problem)):
                 raise GptlError(

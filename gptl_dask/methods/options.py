@@ -3,17 +3,31 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from gptl_dask.errors import GptlError
-from gptl_dask.methods.base import Method, Options
+from gptl_dask.methods.base import AUTO, Method, Options
 
-Values: TypeAlias = float | Iterable[float]
+Values: TypeAlias = float | str | Iterable[float | str]
 
 
-def as_tuple(values: Values) -> tuple[float, ...]:
-    listed = list(values) if isinstance(values, Iterable) else [values]
-    return tuple(dict.fromkeys(np.asarray(listed, float).tolist()))
+def _numbers(name: str, value: float | str) -> Iterable[float]:
+    if not isinstance(value, str):
+        return [value]
+    first, dots, last = value.strip().lower().partition("..")
+    try:
+        return (
+            range(int(first), int(last) + 1)
+            if dots
+            else [AUTO if first == "auto" else float(first)]
+        )
+    except ValueError:
+        raise GptlError(
+            f"--set {name}: {value!r} is not a number, a range such as 0..50, or auto."
+        ) from None
+
+
+def as_tuple(name: str, values: Values) -> tuple[float, ...]:
+    listed = [values] if isinstance(values, str) or not isinstance(values, Iterable) else values
+    return tuple(dict.fromkeys(float(x) for value in listed for x in _numbers(name, value)))
 
 
 def distribute(given: Mapping[str, Values], methods: Sequence[Method]) -> dict[str, Options]:
@@ -26,7 +40,7 @@ def distribute(given: Mapping[str, Values], methods: Sequence[Method]) -> dict[s
             known = "; ".join(f"{m.name}: {', '.join(m.parameters)}" for m in methods)
             raise GptlError(f"--set {key}: no chosen method has that setting. They have {known}.")
         for method in takers:
-            options[method.name][name] = values = as_tuple(given[key])
+            options[method.name][name] = values = as_tuple(key, given[key])
             try:
                 method.parameters[name].check(f"{method.name}.{name}", values)
             except GptlError as error:

@@ -13,6 +13,7 @@ from gptl_dask.kernels.elastic_net import elastic_net_path
 from gptl_dask.kernels.ridge import ridge_path
 from gptl_dask.methods.base import (
     POSITIVE,
+    Candidates,
     Method,
     Options,
     Parameter,
@@ -20,7 +21,9 @@ from gptl_dask.methods.base import (
     Problem,
     Random,
     Setting,
+    Shape,
     Solver,
+    whole,
 )
 from gptl_dask.types import Array, Floats, Ints
 
@@ -37,8 +40,8 @@ class Ridge(Solver):
     def step(
         self, piece: Piece, state: Array | None, shared: Any, turn: int, random: Random
     ) -> tuple[Array, None]:
-        residual = piece.residual if self.from_prior else piece.xy[0]
-        return ridge_path(piece.ld[0], residual, self.penalties)[:, None], None
+        residual = piece.residual if self.from_prior else piece.xy
+        return ridge_path(piece.ld, residual, self.penalties)[:, None], None
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class ElasticNet(Solver):
     def step(
         self, piece: Piece, state: Array | None, shared: Any, turn: int, random: Random
     ) -> tuple[Array, None]:
-        path = elastic_net_path(piece.ld[0], piece.residual, self.l1, self.l2, self.parents)
+        path = elastic_net_path(piece.ld, piece.residual, self.l1, self.l2, self.parents)
         return path[self.warm_up :, None], None
 
 
@@ -85,35 +88,40 @@ class Pr(Method):
     parameters = {  # noqa: RUF012
         "alpha": Parameter("from 0 to 1", lambda x: 0 <= x <= 1),
         "lambda": POSITIVE,
+        "steps": whole(2, grid=False),
     }
 
-    def is_fixed(self, options: Options, gives_rss: bool) -> bool:
-        return all(len(options.get(name, ())) == 1 for name in self.parameters)
+    def is_fixed(self, options: Options, shape: Shape) -> bool:
+        return all(len(options.get(name, ())) == 1 for name in ("alpha", "lambda"))
 
     def grid(self, problem: Problem, options: Options) -> list[Setting]:
-        settings = []
+        settings, steps = [], int(options.get("steps", [LAMBDAS])[0])
         for alpha in options.get("alpha", ALPHAS):
             if alpha == 0:
-                default = problem.mean_diagonal * np.logspace(4, 0, LAMBDAS)
+                default = problem.mean_diagonal * np.logspace(4, 0, steps)
             else:
-                default = _largest_pull(problem) / alpha * np.logspace(0, -2, LAMBDAS)
+                default = _largest_pull(problem) / alpha * np.logspace(0, -2, steps)
             settings += _settings(alpha, options.get("lambda", default))
         return settings
 
     def beyond(
-        self, problem: Problem, options: Options, tried: list[Setting], best: Setting
+        self, problem: Problem, options: Options, tried: list[Setting], ranked: list[Setting]
     ) -> list[Setting]:
-        alpha, penalty = best["alpha"], best["lambda"]
+        if options.keys() & {"lambda", "steps"}:
+            return []
+        alpha, penalty = ranked[0]["alpha"], ranked[0]["lambda"]
         penalties = [s["lambda"] for s in tried if s["alpha"] == alpha]
         tenfold = np.logspace(0, 1, 8)[1:]
-        if "lambda" not in options and penalty == min(penalties) and problem.target.exact:
+        if penalty == min(penalties) and problem.target.exact:
             return _settings(alpha, penalty / tenfold)
-        if "lambda" not in options and alpha == 0 and penalty == max(penalties):
+        if alpha == 0 and penalty == max(penalties):
             return _settings(alpha, penalty * tenfold)
         return []
 
-    def solvers(self, problem: Problem, options: Options, settings: list[Setting]) -> list[Solver]:
-        solvers: list[Solver] = []
+    def solvers(
+        self, problem: Problem, options: Options, settings: list[Setting]
+    ) -> list[Candidates]:
+        solvers: list[Candidates] = []
         if ridges := tuple(s for s in settings if s["alpha"] == 0):
             penalties = np.array([s["lambda"] for s in ridges])
             least = _LEAST_RIDGE * problem.mean_diagonal / problem.size_ratio

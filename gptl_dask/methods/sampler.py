@@ -1,4 +1,4 @@
-"""The Gibbs sampler behind TL-BMM and BRR.
+"""The Gibbs sampler behind TL-BMM, BRR and LDpred.
 
 b[j] ~ Σₖ πₖ N(B0[j,k], vₖ), with π ~ Dirichlet(2K, ..., 2K). The variances are either fixed by R²,
 or learned: vₖ ~ scaled inverse χ² with 10 degrees of freedom, and σ² = RSS/χ²(dof).
@@ -9,6 +9,7 @@ trait is scaled to variance 1 throughout.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from gptl_dask.kernels import mixture
 from gptl_dask.kernels.ld import LANES, Ld, times
 from gptl_dask.methods.base import Options, Piece, Problem, Random, Setting, Solver
 from gptl_dask.types import Array, Floats, Singles
+from gptl_dask.variants.segments import Segments
 
 ITERATIONS = 1200
 PRIOR_R2 = 0.25
@@ -27,7 +29,7 @@ _DOF = 10
 _LEAST_NOISE = 0.01  # With more variants than samples the posterior of σ² is improper at 0.
 _STRETCH_EVERY = 4
 _PARALLEL_ROUNDS = (4, 2, 2)
-_BURN_IN = -1
+BURN_IN = -1
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Sampler(Solver):
         return len(self.schedule)
 
     @property
+    def components(self) -> int:
+        return self.priors + 1
+
+    @property
     def extras(self) -> tuple[str, ...]:
         components = [f"probability_prior_{k + 1}" for k in range(self.priors)]
         return ("sd", *components, "probability_zero") if self.priors else ("sd",)
@@ -78,10 +84,10 @@ class Sampler(Solver):
 
     @property
     def _prior_sum(self) -> float:
-        return _DOF * self.yy / self.dof * PRIOR_R2 / ((self.priors + 1) * self.msx)
+        return _DOF * self.yy / self.dof * PRIOR_R2 / (self.components * self.msx)
 
     def start(self) -> Chains:
-        count = self.priors + 1
+        count = self.components
         r2 = np.array([setting.get("r2", PRIOR_R2) for setting in self.settings])[self._owner]
         variance = np.full(LANES, self._prior_sum / _DOF) if self.learned else r2 / self.msx
         weight, rss = np.full((count, LANES), 1 / count), np.full(LANES, self.residual_ss)
@@ -90,7 +96,7 @@ class Sampler(Solver):
     def step(
         self, piece: Piece, state: Array | None, shared: Chains, turn: int, random: Random
     ) -> tuple[Array, Floats]:
-        ld, count = piece.ld[0], self.priors + 1
+        ld, count = piece.ld, self.components
         rows, width = ld.matrix.shape
         fields, images = mixture.PROBABILITY + count, 2 * width if ld.implicit else 0
         chain_size = (fields * rows + images) * LANES
@@ -109,8 +115,9 @@ class Sampler(Solver):
         sweeps, field = self.schedule[turn]
         core, independent = (piece.core.start, piece.core.stop), len(self.settings) <= LANES // 2
         sums = mixture.sweep_mixture(
-            ld, residual, centres, (0,) * count, shared.packed.astype(np.float32), chain, image,
-            core, sweeps, field, independent, random(),
+            ld, residual, centres, self._spread(piece), (0,) * count,
+            shared.packed.astype(np.float32), chain, image, core, sweeps, field,
+            independent, random(),
         )  # fmt: skip
         if turn == self.rounds - 1:
             return self._results(piece, chain, centres)
@@ -123,15 +130,19 @@ class Sampler(Solver):
     def _inputs(self, piece: Piece) -> Singles:
         """r, then the components' means, both relative to b0."""
         if not self.priors:
-            return np.append(piece.xy[0], np.zeros_like(piece.xy[0]))
+            return np.append(piece.xy, np.zeros(self.components * len(piece.xy), np.float32))
         means = np.column_stack([piece.priors, np.zeros_like(piece.residual)])
         return np.append(piece.residual, means - piece.priors.mean(axis=1, keepdims=True))
+
+    def _spread(self, piece: Piece) -> Singles:
+        """Each variant's factor on the components' variances."""
+        return np.ones(piece.ld.size, np.float32)
 
     def _stretches(self, turn: int) -> bool:
         return self.learned and turn % _STRETCH_EVERY == 0
 
     def _results(self, piece: Piece, chain: Singles, centres: Singles) -> tuple[Array, Floats]:
-        ld = piece.ld[0]
+        ld = piece.ld
         early, late = (
             sum(sweeps for sweeps, field in self.schedule if field == half)
             for half in (mixture.EARLY, mixture.LATE)
@@ -147,10 +158,9 @@ class Sampler(Solver):
 
     def reduce(self, summary: Floats, shared: Chains, turn: int, random: Random) -> Chains:
         field = self.schedule[turn][1]
-        kept = shared.kept + (field != _BURN_IN) * shared.packed
+        kept = shared.kept + (field != BURN_IN) * shared.packed
         if turn == self.rounds - 1:
-            error = np.sqrt(np.abs(summary[0]) / np.maximum(summary[1], 1e-300))
-            return replace(shared, kept=kept, error=error)
+            return replace(shared, kept=kept, error=monte_carlo_error(summary))
         rng, counts = random(), summary[mixture.COUNT]
         noise, variance, weight, rss = shared.noise, shared.variance, shared.weight, shared.rss
         stretch = None
@@ -163,7 +173,7 @@ class Sampler(Solver):
                 spread = spread * stretch**2
             variance = (self._prior_sum + spread) / rng.chisquare(_DOF + counts)
             noise = np.maximum(rss / rng.chisquare(self.dof, LANES), _LEAST_NOISE)
-        if self.priors and field == _BURN_IN:
+        if self.priors and field == BURN_IN:
             weight = _towards_mode(weight, summary[mixture.EXPECTED], summary[mixture.OVERLAP :])
         elif self.priors:
             weight = rng.standard_gamma(counts + 2 * len(counts))
@@ -194,22 +204,30 @@ class Sampler(Solver):
 
     def diagnostics(self, shared: Chains) -> list[dict[str, float]]:
         assert shared.error is not None
-        kept_rounds = sum(field != _BURN_IN for _, field in self.schedule)
-        count, found = self.priors + 1, []
-        for means, error in zip(
-            self._by_setting(np.asarray(shared.kept)) / kept_rounds, shared.error, strict=True
-        ):
-            values = {
-                "converged": error <= MOST_ERROR,
-                "monte_carlo_error": error,
-                "error_variance": means[0] * self.sd**2,
-            }
-            for k in range(count):
-                name = f"prior_{k + 1}" if k < self.priors else "zero"
-                values[f"variance_{name}"] = means[1 + k] * self.sd**2
-                values[f"weight_{name}"] = means[1 + count + k]
-            found.append({name: float(value) for name, value in values.items()})
-        return found
+        kept_rounds = sum(field != BURN_IN for _, field in self.schedule)
+        means = self._by_setting(np.asarray(shared.kept)) / kept_rounds
+        return [
+            convergence(error) | {k: float(value) for k, value in self._described(own).items()}
+            for own, error in zip(means, shared.error, strict=True)
+        ]
+
+    def _described(self, means: Floats) -> dict[str, float]:
+        """From the means of the packed parameters."""
+        values = {"error_variance": means[0] * self.sd**2}
+        for k in range(self.components):
+            name = f"prior_{k + 1}" if k < self.priors else "zero"
+            values[f"variance_{name}"] = means[1 + k] * self.sd**2
+            values[f"weight_{name}"] = means[1 + self.components + k]
+        return values
+
+
+def monte_carlo_error(summary: Floats) -> Floats:
+    """From the last round's summary."""
+    return np.asarray(np.sqrt(np.abs(summary[0]) / np.maximum(summary[1], 1e-300)))
+
+
+def convergence(error: float) -> dict[str, float]:
+    return {"converged": float(error <= MOST_ERROR), "monte_carlo_error": float(error)}
 
 
 def _score_size(ld: Ld, effects: Floats, core: slice) -> Floats:
@@ -234,10 +252,10 @@ def _towards_mode(weight: Floats, expected: Floats, overlap: Floats) -> Floats:
     return np.asarray(weight * (1 + change / np.maximum(1, -change.min(axis=0) / 0.8)))
 
 
-def chain_lengths(options: Options) -> tuple[int, int]:
-    """The sweeps of burn-in, and those that are kept."""
-    iterations = int(options.get("iterations", [ITERATIONS])[0])
-    burn_in = int(options.get("burn_in", [iterations // 6])[0])
+def chain_lengths(options: Options, default: int = ITERATIONS, parts: int = 6) -> tuple[int, int]:
+    """The sweeps of burn-in, which is by default the first of `parts`, and those that are kept."""
+    iterations = int(options.get("iterations", [default])[0])
+    burn_in = int(options.get("burn_in", [iterations // parts])[0])
     kept = iterations - burn_in
     if kept < 2:
         raise GptlError(
@@ -246,41 +264,48 @@ def chain_lengths(options: Options) -> tuple[int, int]:
     return burn_in, kept
 
 
-def _schedule(problem: Problem, options: Options) -> tuple[tuple[int, int], ...]:
-    (burn_in, kept), segments = chain_lengths(options), problem.target.segments
+def schedule(
+    segments: Segments, options: Options, least: tuple[int, ...] = ()
+) -> tuple[tuple[int, int], ...]:
+    """`least` is the fewest rounds of the burn-in and of each half of the kept sweeps."""
+    burn_in, kept = chain_lengths(options)
     phases = zip(
         (burn_in, kept // 2, kept - kept // 2),
-        (_BURN_IN, mixture.EARLY, mixture.LATE),
-        _PARALLEL_ROUNDS,
+        (BURN_IN, mixture.EARLY, mixture.LATE),
+        least or _PARALLEL_ROUNDS,
         strict=True,
     )
-    schedule = []
+    found = []
     for sweeps, field, rounds in phases:
         if len(segments.runs()) == 1:
             # A round costs a call from Python per segment, so more segments take longer rounds.
-            rounds = -(-sweeps // min(len(segments), 25))
+            rounds = max(-(-sweeps // min(len(segments), 25)), rounds * bool(least))
         edges = np.linspace(0, sweeps, min(rounds, sweeps) + 1).round().astype(int)
-        schedule += [(int(length), field) for length in np.diff(edges)]
-    return tuple(schedule)
+        found += [(int(length), field) for length in np.diff(edges)]
+    return tuple(found)
+
+
+def scales(problem: Problem, priors: int) -> dict[str, Any]:
+    """What a sampler needs to know of the whole problem."""
+    target = problem.target
+    variance = float(target.yy[0]) / target.n
+    return {
+        "sd": variance**0.5,
+        "msx": float(target.diagonal.sum()) / target.n,
+        "dof": target.dof,
+        "yy": target.n,
+        "residual_ss": problem.residual_ss / variance if priors else target.n,
+    }
 
 
 def samplers(
     problem: Problem, options: Options, settings: list[Setting], priors: int
-) -> list[Solver]:
+) -> list[Sampler]:
     """Settings fix `r2`. An empty one learns the variances, which needs a single segment."""
-    target = problem.target
-    variance = float(target.yy[0]) / target.n
+    rounds, known = schedule(problem.target.segments, options), scales(problem, priors)
     return [
         Sampler(
-            tuple(settings[top : top + LANES]),
-            priors,
-            "r2" not in settings[top],
-            _schedule(problem, options),
-            sd=variance**0.5,
-            msx=float(target.diagonal.sum()) / target.n,
-            dof=target.dof,
-            yy=target.n,
-            residual_ss=problem.residual_ss / variance if priors else target.n,
+            tuple(settings[top : top + LANES]), priors, "r2" not in settings[top], rounds, **known
         )
         for top in range(0, len(settings), LANES)
     ]

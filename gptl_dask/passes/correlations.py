@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -45,19 +45,20 @@ class Correlations:
         return self.whole.among(self.rows)
 
     def matrices(self, segments: Segments, run: range) -> Iterator[Singles]:
+        """Each segment lies in one of the source's. Those that are near are loaded together."""
         owners = np.searchsorted(self.whole.cuts, self.rows[segments.cuts[run]], "right") - 1
-        pairs = zip(owners.tolist(), run, strict=True)
-        for _, nearby in groupby(pairs, lambda pair: self.whole.cuts[pair[0]] // RUN):
-            wanted = dict(nearby)
-            loaded = range(min(wanted), max(wanted) + 1)
+        apart = (np.diff(self.whole.cuts[owners] // RUN) != 0) | (np.diff(owners) < 0)
+        for first, last in pairwise([0, *np.flatnonzero(apart) + 1, len(run)]):
+            loaded = range(owners[first], owners[last - 1] + 1)
             for owner, ld in zip(loaded, self.source.load(self.whole, loaded), strict=True):
-                if owner in wanted:
-                    yield self._matrix(ld, self.whole.start[owner], segments.span(wanted[owner]))
+                for k in first + np.flatnonzero(owners[first:last] == owner):
+                    yield self._matrix(ld, self.whole.start[owner], segments.span(run[k]))
 
     def _matrix(self, ld: Ld, start: int, span: slice) -> Singles:
         at, scale = self.rows[span] - start, self.scale[span]
         factor = (self.inverse_sd[span] * scale * (1 - self.shrinkage) ** 0.5).astype(np.float32)
-        matrix = ld.matrix.take(at, axis=0).take(at, axis=1)
+        rows = ld.matrix.take(at, axis=0)
+        matrix: Singles = rows @ rows.T if ld.implicit else rows.take(at, axis=1)
         matrix *= factor[:, None] * factor
         np.fill_diagonal(matrix, scale**2)
         return matrix

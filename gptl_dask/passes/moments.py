@@ -76,10 +76,18 @@ def measure(raw: RawTile, design: Design, *, arrange: bool) -> Tile:
     return Tile(calls, fill, projection, varies, moments)
 
 
-def _measure_run(panel: Panel, design: Design) -> Moments:
-    return joined([measure(raw, design, arrange=False).moments for raw in panel.tiles()])
+def _measure_run(panel: Panel, designs: Sequence[Design]) -> list[Moments]:
+    tiles = [[measure(raw, d, arrange=False).moments for d in designs] for raw in panel.tiles()]
+    return [joined(own) for own in zip(*tiles, strict=True)]
+
+
+def moments_of(
+    executor: Executor, panel: Panel, designs: Sequence[Design], label: str
+) -> list[Moments]:
+    """Each design's, from one reading of the genotypes."""
+    tasks = [partial(_measure_run, panel[run], designs) for run in panel.runs()]
+    return [joined(own) for own in zip(*executor.map(label, tasks), strict=True)]
 
 
 def moments(executor: Executor, panel: Panel, design: Design, label: str) -> Moments:
-    tasks = [partial(_measure_run, panel[run], design) for run in panel.runs()]
-    return joined(executor.map(label, tasks))
+    return moments_of(executor, panel, [design], label)[0]

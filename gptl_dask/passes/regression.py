@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from gptl_dask.types import Floats
+from gptl_dask.types import Array, Floats, Ints
 
 CHI_SQUARE_MEDIAN = 0.455
 
@@ -28,6 +28,14 @@ def neg_log10_p(t: Floats, dof: int) -> Floats:
     leading = -a * np.log1p(1 / ratio) + np.log1p(ratio) / 2 - np.log(a) - special.betaln(a, 0.5)
     log_p[tiny] = leading + np.log(series)
     return np.asarray(0 - log_p / np.log(10))
+
+
+def inverse_variance(values: Array, variance: Floats, variant: Ints) -> tuple[Floats, Floats]:
+    """The fixed-effect meta-analysis of the rows that have each `variant`, and its variance."""
+    precision = np.bincount(variant, 1 / variance)
+    sums = np.zeros((len(precision), *values.shape[1:]))
+    np.add.at(sums, variant, (values.T / variance).T)
+    return (sums.T / precision).T, 1 / precision
 
 
 def regressions(

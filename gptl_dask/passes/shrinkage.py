@@ -1,15 +1,16 @@
-"""PRS-CSx on one chromosome, from the blocks of its panels."""
+"""The PRS-CSx chain on one chromosome."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gptl_dask.errors import GptlError
-from gptl_dask.formats.prscs import Block
-from gptl_dask.kernels.shrinkage import Studies, lower_rows, run_chain
-from gptl_dask.passes.correlations import semidefinite
+from gptl_dask.kernels.shrinkage import run_chain
+from gptl_dask.kernels.studies import Studies
 from gptl_dask.types import Floats, Ints, Singles
+
+ITERATIONS = 1000
+"""For each population."""
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,8 @@ class Chain:
     phi: float | None
     iterations: int
     burn_in: int
-    thin: int
-    keeps_draws: bool
+    thin: int = 1
+    keeps_draws: bool = False
 
     def __post_init__(self) -> None:
         if not all(0 < x < np.inf for x in (self.a, self.b, self.phi or self.phi is None)):
@@ -40,50 +41,21 @@ class Chain:
 
 
 @dataclass(frozen=True)
-class Study:
-    """One population's variants on a chromosome, in the order of its blocks."""
-
-    blocks: list[Block]
-    z: Floats
-    n: float
-    shared: Ints  # Their places among the variants of all populations.
-
-
-@dataclass(frozen=True)
 class Posterior:
-    """Of the standardised effects. The lists have an entry for each study."""
+    """Of each entry's standardised effect, and of each variant's ψ."""
 
-    mean: list[Floats]
-    variance: list[Floats]
-    draws: list[Singles]  # [variant, draw]
+    mean: Floats
+    variance: Floats
+    draws: Singles  # [entry, draw]
     psi: Floats
     phi: float
 
 
-def sample(studies: Sequence[Study], chain: Chain, key: Sequence[int]) -> Posterior:
-    blocks = [block for study in studies for block in study.blocks]
-    sizes, bounds = (
-        [len(block.rows) for block in blocks],
-        np.cumsum([0, *(len(s.z) for s in studies)]),
-    )
-    n = np.array([study.n for study in studies], np.float64)
-    joined = Studies(
-        np.concatenate([lower_rows(semidefinite(block)[0]) for block in blocks]),
-        np.repeat(np.cumsum(sizes) - sizes, sizes),
-        np.concatenate([study.z for study in studies]),
-        np.concatenate([study.shared for study in studies]),
-        bounds,
-        n,
-    )
+def sample(studies: Studies, chain: Chain, rng: np.random.Generator) -> Posterior:
     mean, square, draws, psi, phi = run_chain(
-        joined, float(chain.a), float(chain.b), float(chain.phi or np.nan), chain.iterations,
-        chain.burn_in, chain.kept_at, np.random.Generator(np.random.SFC64(list(key))),
+        studies, float(chain.a), float(chain.b), float(chain.phi or np.nan), chain.iterations,
+        chain.burn_in, chain.kept_at, rng,
     )  # fmt: skip
-    root, ends = np.repeat(n, np.diff(bounds)) ** 0.5, bounds[1:-1]
-    return Posterior(
-        np.split(mean / root, ends),
-        np.split((square - mean**2) / root**2, ends),
-        np.split((draws / root.astype(np.float32)).T, ends),
-        psi,
-        phi,
-    )
+    root = np.repeat(studies.n, np.diff(studies.bounds)) ** 0.5
+    variance = (square - mean**2) / root**2
+    return Posterior(mean / root, variance, np.divide(draws, root, dtype=np.float32).T, psi, phi)

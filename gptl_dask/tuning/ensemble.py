@@ -1,4 +1,4 @@
-"""Choosing each method's candidate, and weighting the choices into one score."""
+"""Choosing among each method's candidates, and weighting the choices into one score."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,20 +6,42 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
+from gptl_dask.methods.base import Team
 from gptl_dask.tuning.judge import Judge
 from gptl_dask.types import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
+class Member:
+    """A source's score or a method's, with its candidates' held-out scores."""
+
+    scores: Floats  # [row, candidate]
+    teams: Sequence[Team]
+    eligible: bool  # To have weight in the final score.
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A weighted sum of a member's candidates."""
+
+    candidates: list[int]
+    weights: Floats
+    names: list[str]  # Of the candidates, if they are to be reported one by one.
+
+
+@dataclass(frozen=True)
 class Choice:
-    picks: list[int]  # Each member's best candidate.
+    picks: list[Pick]
     weights: Floats  # Of each member's pick in the final score.
 
+    def scores(self, members: Sequence[Member]) -> Floats:
+        """Each member's pick, as `[row, member]`."""
+        return _summed(members, self.picks)
 
-def _picked(members: Sequence[Floats], picks: Sequence[int], rows: Bools | slice) -> Floats:
-    return np.column_stack(
-        [scores[rows, pick] for scores, pick in zip(members, picks, strict=True)]
-    )
+
+def _summed(members: Sequence[Member], picks: Sequence[Pick]) -> Floats:
+    pairs = zip(members, picks, strict=True)
+    return np.column_stack([m.scores[:, pick.candidates] @ pick.weights for m, pick in pairs])
 
 
 def best_candidate(judge: Judge, scores: Floats) -> int:
@@ -28,47 +50,71 @@ def best_candidate(judge: Judge, scores: Floats) -> int:
     return int(np.argmax(r >= r.max() - 1e-7))
 
 
-def choose(judge: Judge, members: Sequence[Floats], eligible: Bools, ensemble: bool) -> Choice:
-    """Members are `[sample, candidate]` held-out scores, of which the `eligible` may get weight.
+def regress(judge: Judge, scores: Floats, *, signed: bool) -> Floats:
+    """The least-squares weights of the trait on the scores. Unless `signed`, none is negative."""
+    norms, weights = judge.norms(scores), np.zeros(scores.shape[1])
+    if len(used := np.flatnonzero(norms > 0)):
+        # Scores are often all but equal. A trace of ridge shares the weight among them stably.
+        units, ridge = scores[:, used] / norms[used], 1e-4 * (len(used) > 1)
+        factor = np.linalg.cholesky(judge.gram(units) + ridge * np.eye(len(used)))
+        goal = np.linalg.solve(factor, judge.correlations(units))
+        found = np.linalg.solve(factor.T, goal) if signed else nnls(factor.T, goal)[0]
+        weights[used] = found * judge.yy**0.5 / norms[used]
+    return weights
+
+
+def _field(judge: Judge, scores: Floats, team: Team) -> Pick:
+    chosen = [slot[best_candidate(judge, scores[:, slot])] for slot in team.slots.values()]
+    if len(chosen) == 1:
+        return Pick(chosen, np.ones(1), [])
+    weights = regress(judge, scores[:, chosen], signed=team.signed)
+    if team.signed:
+        return Pick(chosen, weights, list(team.slots))
+    used = np.flatnonzero(weights) if weights.any() else [0]
+    return Pick([chosen[k] for k in used], weights[used], [])
+
+
+def choose(
+    judge: Judge, members: Sequence[Member], ensemble: bool, rows: Bools | None = None
+) -> Choice:
+    """From these `rows`, or all.
 
     The weights are non-negative least squares, which also puts the score on the trait's scale.
     Without `ensemble`, only the best eligible member gets one: its slope.
     """
-    picks = [best_candidate(judge, scores) for scores in members]
-    scores = _picked(members, picks, slice(None))
-    norms = judge.norms(scores)
-    used = np.flatnonzero(eligible & (norms > 0))
-    weights = np.zeros(len(members))
+    if rows is not None:
+        judge, members = judge[rows], [Member(m.scores[rows], m.teams, m.eligible) for m in members]
+    picks = []
+    for member in members:
+        fielded = [_field(judge, member.scores, team) for team in member.teams]
+        picks.append(fielded[best_candidate(judge, _summed([member] * len(fielded), fielded))])
+    scores, weights = _summed(members, picks), np.zeros(len(members))
+    used = np.flatnonzero([member.eligible for member in members] & (judge.norms(scores) > 0))
     if len(used) and not ensemble:
         used = used[[best_candidate(judge, scores[:, used])]]
-    if len(used):
-        # Members are often all but equal. A trace of ridge shares the weight among them stably.
-        units = scores[:, used] / norms[used]
-        factor = np.linalg.cholesky(judge.gram(units) + 1e-4 * ensemble * np.eye(len(used)))
-        goal = np.linalg.solve(factor, judge.correlations(units))
-        weights[used] = nnls(factor.T, goal)[0] * judge.yy**0.5 / norms[used]
+    weights[used] = regress(judge, scores[:, used], signed=False)
     return Choice(picks, weights)
 
 
-def cross_fitted(
-    judge: Judge,
-    members: Sequence[Floats],
-    eligible: Bools,
-    ensemble: bool,
-    folds: Ints,
-    overall: Choice,
+def chosen_apart(
+    judge: Judge, members: Sequence[Member], ensemble: bool, inside: Bools, overall: Choice
 ) -> Floats:
-    """Each member's score and then the final one, with every choice made on the other folds.
+    """The rows `inside` of each member's score and the final one, as the other rows choose them.
 
-    A member's pick differs from fold to fold, so each is put on the scale of its overall pick.
+    A member's pick depends on those rows, so each is put on the scale of its overall pick.
     """
-    sizes = judge.norms(_picked(members, overall.picks, slice(None)))
+    choice = choose(judge, members, ensemble, ~inside)
+    picked = choice.scores(members)
+    sizes, norms = judge.norms(overall.scores(members)), judge.norms(picked)
+    scaled = picked[inside] * sizes / np.where(norms > 0, norms, 1)
+    return np.column_stack([scaled, picked[inside] @ choice.weights])
+
+
+def cross_fitted(
+    judge: Judge, members: Sequence[Member], ensemble: bool, folds: Ints, overall: Choice
+) -> Floats:
+    """Every row's scores, with each choice made on the other folds."""
     scores = np.empty((len(folds), len(members) + 1))
     for fold in np.unique(folds):
-        inside = folds == fold
-        choice = choose(judge[~inside], [each[~inside] for each in members], eligible, ensemble)
-        picked = _picked(members, choice.picks, slice(None))
-        norms = judge.norms(picked)
-        scores[inside, :-1] = picked[inside] * sizes / np.where(norms > 0, norms, 1)
-        scores[inside, -1] = picked[inside] @ choice.weights
+        scores[folds == fold] = chosen_apart(judge, members, ensemble, folds == fold, overall)
     return scores

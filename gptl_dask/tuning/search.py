@@ -12,10 +12,11 @@ import numpy as np
 
 from gptl_dask.errors import GptlError
 from gptl_dask.execution.executor import Executor
-from gptl_dask.methods.base import Method, Options, Problem, Setting, Solver
-from gptl_dask.methods.driver import Job, Sink, solve, solve_whole
+from gptl_dask.methods.base import Candidates, Method, Options, Problem, Setting
+from gptl_dask.methods.driver import solve, solve_whole
+from gptl_dask.methods.jobs import Job, Sink
 from gptl_dask.stores import scratch
-from gptl_dask.tuning.ensemble import best_candidate
+from gptl_dask.tuning.ensemble import Pick
 from gptl_dask.tuning.judge import Judge, Scorer
 from gptl_dask.types import Array, Floats, Singles
 
@@ -35,10 +36,11 @@ class Fold:
 
 @dataclass(frozen=True)
 class Winner:
-    setting: Setting
+    setting: Setting  # For a sum of candidates, what they have in common.
     effects: Floats  # b − b0 for a method that transfers, else b.
     extras: dict[str, Array]
     diagnostics: dict[str, float]
+    terms: Sequence[tuple[Setting, float]] = ()  # Of a sum: each candidate and its weight.
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,11 @@ class Trial:
         """`[held-out sample, candidate]`, adjusted."""
         return np.column_stack(self.columns)
 
+    def ranked(self, judge: Judge) -> list[Setting]:
+        """Best first, and in the grid's order where only rounding differs."""
+        order = np.argsort(-judge.correlations(self.scores).round(7), kind="stable")
+        return [self.settings[k] for k in order]
+
 
 def _file(stem: Path, cores: slice) -> Path:
     return stem.with_suffix(f".{cores.start}")
@@ -88,7 +95,7 @@ def _score_and_keep(
     return dict(zip(results, np.split(scores, ends[:-1], axis=1), strict=True))
 
 
-def _job(fold: Fold, solvers: list[Solver], stems: Sequence[Path]) -> tuple[Job, list[Floats]]:
+def _job(fold: Fold, solvers: list[Candidates], stems: Sequence[Path]) -> tuple[Job, list[Floats]]:
     scores = [np.zeros((fold.scorer.rows, len(solver.settings))) for solver in solvers]
 
     def sink(cores: slice) -> Sink:
@@ -164,11 +171,10 @@ def search(
         label = "Extending grids" if extension else "Fitting"
         _try(executor, folds, wanted, judge, adjust, folds[-1].problem is final, label)
         active = [trial for trial, _ in wanted if trial.settings]
-        best = [trial.settings[best_candidate(judge, trial.scores)] for trial in active]
         wanted = [
             (trial, more)
-            for trial, setting in zip(active, best, strict=True)
-            if (more := trial.method.beyond(final, trial.options, trial.tried, setting))
+            for trial in active
+            if (more := trial.method.beyond(final, trial.options, trial.tried, trial.ranked(judge)))
         ]
         if not wanted:
             break
@@ -199,22 +205,39 @@ def _winner(
 
 
 def refit(
-    executor: Executor, problem: Problem, chosen: Sequence[tuple[Trial, Setting]]
-) -> list[Winner]:
-    """Fit each method at one setting."""
-    solvers = [
-        trial.method.solvers(problem, trial.options, [setting])[0] for trial, setting in chosen
+    executor: Executor, problem: Problem, chosen: Sequence[tuple[Trial, list[Setting]]]
+) -> list[list[Winner]]:
+    """Fit each method at these settings."""
+    plans = [
+        (k, s)
+        for k, (t, own) in enumerate(chosen)
+        for s in t.method.solvers(problem, t.options, own)
     ]
-    results = solve_whole(executor, problem, solvers, "Final fit")
-    return [
-        _winner(trial.method, setting, values[0], solver.extras, found[0])
-        for (trial, setting), solver, (values, found) in zip(chosen, solvers, results, strict=True)
-    ]
+    results = solve_whole(executor, problem, [solver for _, solver in plans], "Final fit")
+    winners: list[list[Any]] = [[None] * len(settings) for _, settings in chosen]
+    for (k, solver), (values, found) in zip(plans, results, strict=True):
+        trial, settings = chosen[k]
+        for row, setting in enumerate(solver.settings):
+            winners[k][settings.index(setting)] = _winner(
+                trial.method, setting, values[row], solver.extras, found[row]
+            )
+    return winners
 
 
-def recover(problem: Problem, trial: Trial, pick: int) -> Winner:
+def recover(problem: Problem, trial: Trial, candidate: int) -> Winner:
     """Stitch a candidate that `search` kept."""
-    kept, segments = trial.kept[pick], problem.target.segments
+    kept, segments = trial.kept[candidate], problem.target.segments
     files = [_file(kept.stem, segments.cores(run)) for run in segments.runs()]
     values = np.concatenate([scratch.load(file)[0][kept.row].copy() for file in files], axis=1)
-    return _winner(trial.method, trial.settings[pick], values, kept.extras, kept.diagnostics)
+    return _winner(trial.method, trial.settings[candidate], values, kept.extras, kept.diagnostics)
+
+
+def summed(parts: Sequence[Winner], pick: Pick) -> Winner:
+    """From the winners that are the pick's candidates."""
+    if pick.weights.tolist() == [1]:
+        return parts[0]
+    terms = list(zip((part.setting for part in parts), pick.weights.tolist(), strict=True))
+    common = {k: v for k, v in parts[0].setting.items() if all(s.get(k) == v for s, _ in terms)}
+    effects = np.array([part.effects for part in parts])
+    extras = {f"effect_{name}": own for name, own in zip(pick.names, effects, strict=False)}
+    return Winner(common, pick.weights @ effects, extras, {}, terms)

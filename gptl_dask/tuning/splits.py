@@ -1,6 +1,7 @@
 """Dividing the samples for training, tuning and testing, with relatives kept together.
 
-Arrays of samples are in ID order, so that a split does not depend on the order of any file.
+Each stratum, such as the cases, is divided in the same proportions. Arrays of samples are in ID
+order, so that a split does not depend on the order of any file.
 """
 
 import logging
@@ -21,6 +22,20 @@ _NONE = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
+class Groups:
+    """For every sample, a number that relatives share, and its stratum."""
+
+    family: Ints
+    stratum: Ints
+
+    def __getitem__(self, samples: Ints) -> "Groups":
+        return Groups(self.family[samples], self.stratum[samples])
+
+    def related(self, samples: Ints, others: Ints) -> Bools:
+        return np.isin(self.family[samples], self.family[others])
+
+
+@dataclass(frozen=True)
 class Splits:
     """Training set s is the parts that `member[s]` marks. The last is the final one."""
 
@@ -28,7 +43,7 @@ class Splits:
     member: Bools
     held_out: list[Ints]  # For the leading training sets, the samples that judge each.
     test: Ints
-    groups: Ints  # For every sample, a number that relatives share.
+    groups: Groups
     seed: int
 
     @property
@@ -51,6 +66,10 @@ class Splits:
             return np.repeat(np.arange(len(self.held_out)), [len(part) for part in self.held_out])
         return _deal(self.groups[self.held_out[0]], FOLDS, [self.seed, 3])
 
+    def half(self, repeat: int) -> Bools:
+        """A random half of the held-out samples."""
+        return _draw(self.groups[np.concatenate(self.held_out)], 0.5, [self.seed, 6, repeat])
+
     def with_tuning(self, folds: int | None) -> "Splits":
         """Cross-validation, or one held-out part of a large cohort; then a refit on all."""
         (train,) = self.parts
@@ -69,33 +88,39 @@ class Splits:
         return replace(self, parts=parts, member=member, held_out=parts)
 
 
-def _shuffled(groups: Ints, key: list[int]) -> tuple[Ints, Ints]:
-    """Each sample's group, numbered in a random order, and the groups' sizes."""
-    _, first, inverse = np.unique(groups, return_index=True, return_inverse=True)
+def _shuffled(groups: Groups, key: list[int]) -> tuple[Ints, Ints, Ints]:
+    """Each sample's family, numbered in a random order, and the families' sizes and strata."""
+    _, first, inverse = np.unique(groups.family, return_index=True, return_inverse=True)
     numbers = np.random.default_rng(key).permutation(len(first))[np.argsort(np.argsort(first))]
-    return numbers[inverse], np.bincount(numbers[inverse])
+    strata = np.zeros(len(first), np.int64)
+    np.maximum.at(strata, numbers[inverse], groups.stratum)
+    return (
+        numbers[inverse],
+        np.bincount(numbers[inverse]),
+        np.unique(strata, return_inverse=True)[1],
+    )
 
 
-def _draw(groups: Ints, share: float, key: list[int]) -> Bools:
-    """Whole groups, in random order, while they bring the total nearer to the share."""
-    numbers, sizes = _shuffled(groups, key)
-    left, taken = share * len(groups), np.zeros(len(sizes), bool)
-    for number, size in enumerate(sizes.tolist()):
-        if size < 2 * left:
-            taken[number], left = True, left - size
+def _draw(groups: Groups, share: float, key: list[int]) -> Bools:
+    """Whole families, in random order, while they bring their stratum nearer to the share."""
+    numbers, sizes, strata = _shuffled(groups, key)
+    left, taken = (share * np.bincount(strata, sizes)).tolist(), np.zeros(len(sizes), bool)
+    for number, (size, stratum) in enumerate(zip(sizes.tolist(), strata.tolist(), strict=True)):
+        if size < 2 * left[stratum]:
+            taken[number], left[stratum] = True, left[stratum] - size
     return taken[numbers]
 
 
-def _deal(groups: Ints, count: int, key: list[int]) -> Ints:
-    """Each group to the smallest fold so far, the largest groups first."""
-    numbers, sizes = _shuffled(groups, key)
+def _deal(groups: Groups, count: int, key: list[int]) -> Ints:
+    """Each family to the smallest fold so far, by stratum and with the largest families first."""
+    numbers, sizes, strata = _shuffled(groups, key)
     if len(sizes) < count:
         raise GptlError(
-            f"{len(groups):,} samples in {len(sizes):,} families do not make {count} folds. "
+            f"{len(numbers):,} samples in {len(sizes):,} families do not make {count} folds. "
             "Use more samples or fewer --folds, or give smaller families with --groups."
         )
     totals, folds = [0] * count, np.empty(len(sizes), np.int64)
-    for number in np.argsort(-sizes, kind="stable").tolist():
+    for number in np.lexsort((-sizes, -strata)).tolist():
         folds[number] = fold = totals.index(min(totals))
         totals[fold] += int(sizes[number])
     return folds[numbers]
@@ -112,7 +137,7 @@ def _enough(samples: Ints, purpose: str) -> None:
 def divide(
     samples: Ints,
     usable: Bools,
-    groups: Ints,
+    groups: Groups,
     *,
     test: Bools | float | None,
     tune: Bools | float | None,
@@ -122,7 +147,7 @@ def divide(
 ) -> Splits:
     """Take out the test and tuning samples, each given as a mask or a share, and their relatives.
 
-    They are chosen before `usable` is consulted, so a test sample's data move no other sample.
+    They are chosen before `usable` is consulted, so a gap in a test sample's data moves no other.
     If the cohort does not train, the samples that are left tune, unless others are given for that.
     """
     if (
@@ -142,12 +167,12 @@ def divide(
             chosen = wanted[rest]
         else:
             free = ~tune[rest] if isinstance(tune, np.ndarray) else np.ones(len(rest), bool)
-            free = ~np.isin(groups[rest], groups[rest[~free]])
+            free = ~groups.related(rest, rest[~free])
             chosen = np.zeros(len(rest), bool)
             chosen[free] = _draw(
                 groups[rest[free]], wanted * len(samples) / max(free.sum(), 1), [seed, number]
             )
-        related = np.isin(groups[rest], groups[rest[chosen]])
+        related = groups.related(rest, rest[chosen])
         if relatives := np.count_nonzero(related & ~chosen):
             log.warning("%s relatives of the %s samples are left out", f"{relatives:,}", purpose)
         taken[purpose], rest = rest[chosen & usable[rest]], rest[~related]

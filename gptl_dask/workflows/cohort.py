@@ -1,8 +1,8 @@
 """A cohort: genotypes in canonical order, with the chosen samples, their traits and covariates."""
 
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -10,8 +10,9 @@ import pandas as pd
 
 from gptl_dask.errors import GptlError, examples
 from gptl_dask.execution.executor import Executor
+from gptl_dask.formats import relatives
 from gptl_dask.formats.genotypes import Genotypes
-from gptl_dask.formats.phenotypes import Covariates, read_covariates, read_traits
+from gptl_dask.formats.phenotypes import Covariates, is_binary, read_covariates, read_traits
 from gptl_dask.formats.regions import read_variant_ids
 from gptl_dask.formats.samples import SampleSet, TableSource, read_set
 from gptl_dask.passes.design import Design, make_design, orthonormal_basis, project_out
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 Names: TypeAlias = str | Sequence[str]
 Adjust: TypeAlias = Literal["both", "trait"]
+Prevalence: TypeAlias = float | Mapping[str, float]
 VariantSet: TypeAlias = StrPath | Iterable[str]
 
 
@@ -77,6 +79,28 @@ class People:
     traits: dict[str, Floats]
     covariates: Covariates
     adjust: Adjust
+    prevalence: Mapping[str, float] = field(default_factory=dict)
+
+    def cases(self, trait: str) -> Bools | None:
+        """None unless the trait is binary."""
+        values = self.traits[trait]
+        return values == np.nanmax(values) if is_binary(values) else None
+
+    def families(self, groups: TableSource | None) -> Ints:
+        """A number that relatives share."""
+        if groups is not None:
+            return relatives.read_groups(groups, self.ids)
+        families = np.arange(len(self.ids))
+        families[self.chosen] = len(families) + relatives.from_fid(self.ids.iloc[self.chosen])
+        return families
+
+    def strata(self, traits: Iterable[str]) -> Ints:
+        """0 for a control in every binary trait. A case of a rarer one has a higher number."""
+        binary = [cases for trait in traits if (cases := self.cases(trait)) is not None]
+        strata = np.zeros(len(self.ids), np.int64)
+        for number, cases in enumerate(sorted(binary, key=np.count_nonzero, reverse=True)):
+            strata[cases] = number + 1
+        return strata
 
     def usable(self, traits: Iterable[str]) -> Bools:
         usable = self.covariates.complete
@@ -113,6 +137,24 @@ class People:
         return np.reshape(columns, (len(traits), len(samples))).T, adjustment.dof
 
 
+def _prevalences(given: Prevalence | None, traits: Mapping[str, Floats]) -> dict[str, float]:
+    if given is None:
+        return {}
+    binary = {name.lower(): name for name, values in traits.items() if is_binary(values)}
+    if not isinstance(given, Mapping):
+        if len(binary) != 1:
+            raise GptlError(
+                f"--prevalence is for one trait of cases and controls, and there are {len(binary)}."
+                + " Write TRAIT=X for each." * bool(binary)
+            )
+        given = dict.fromkeys(binary, given)
+    if unknown := [name for name in given if name.lower() not in binary]:
+        raise GptlError(f"--prevalence names {examples(unknown)}, which is no binary trait here.")
+    if not all(0 < value < 1 for value in given.values()):
+        raise GptlError("--prevalence must be between 0 and 1, as in 0.01 for 1%.")
+    return {binary[name.lower()]: value for name, value in given.items()}
+
+
 def read_people(
     ids: pd.DataFrame,
     pheno: TableSource | None = None,
@@ -123,6 +165,7 @@ def read_people(
     adjust: Adjust = "both",
     keep: SampleSet | None = None,
     remove: SampleSet | None = None,
+    prevalence: Prevalence | None = None,
 ) -> People:
     if adjust not in {"both", "trait"}:
         raise GptlError(f"adjust={adjust!r}: it must be 'both' or 'trait'.")
@@ -136,7 +179,9 @@ def read_people(
     order = ids.sort_values(["IID", "FID"]).index.to_numpy()
     traits = {} if pheno is None else read_traits(pheno, listed(trait), ids)
     covariates = read_covariates(covar, listed(covar_name), listed(categorical), ids, list(traits))
-    people = People(ids, order[wanted[order]], traits, covariates, adjust)
+    people = People(
+        ids, order[wanted[order]], traits, covariates, adjust, _prevalences(prevalence, traits)
+    )
     for name in traits:
         count = np.count_nonzero(people.usable([name]) & wanted)
         log.info("%s: %s of %s samples have complete data", name, f"{count:,}", f"{wanted.sum():,}")

@@ -8,11 +8,10 @@ import pandas as pd
 from gptl_dask.errors import GptlError
 from gptl_dask.formats.output import new_table, write_table
 from gptl_dask.formats.samples import SampleSet, TableSource, read_samples
-from gptl_dask.tuning import metrics
-from gptl_dask.tuning.judge import Judge
 from gptl_dask.tuning.splits import FEWEST_SAMPLES
 from gptl_dask.types import StrPath
-from gptl_dask.workflows.cohort import Adjust, Names, read_people
+from gptl_dask.workflows.accuracy import in_order, measure
+from gptl_dask.workflows.cohort import Adjust, Names, Prevalence, read_people
 
 COLUMNS = [
     "trait", "stratum", "score", "n", "r", "r_low", "r_high", "r2", "r2_se", "slope",
@@ -33,11 +32,12 @@ def evaluate(
     keep: SampleSet | None = None,
     remove: SampleSet | None = None,
     strata: str | None = None,
+    prevalence: Prevalence | None = None,
 ) -> pd.DataFrame:
     """Each score's correlation with each trait, given the covariates, with 95% intervals.
 
     `r2_gain` is a score's r² less that of the first score. `strata` is a column of `pheno`, and
-    adds rows for each of its values.
+    adds rows for each of its values. A binary trait adds the measures of a logistic regression.
     """
     found = read_samples(scores, "the table of scores")
     names, ids = found.value_columns, found.ids.reset_index(drop=True)
@@ -47,7 +47,9 @@ def evaluate(
     values = np.column_stack([found.table.numbers(name) for name in names])
     for name, column in zip(names, values.T, strict=True):
         found.table.refuse(name, np.isnan(column), "is not a score. Correct or remove the row.")
-    people = read_people(ids, pheno, trait, covar, covar_name, categorical, adjust, keep, remove)
+    people = read_people(
+        ids, pheno, trait, covar, covar_name, categorical, adjust, keep, remove, prevalence
+    )
 
     groups = [("all", np.ones(len(ids), bool))]
     if strata:
@@ -68,20 +70,14 @@ def evaluate(
             piece = pd.DataFrame(
                 {"trait": name, "stratum": label, "score": names, "n": len(samples)}
             )
-            if number == 0 or len(samples) >= FEWEST_SAMPLES:
-                adjustment = people.adjustment(samples)
-                y = adjustment.trait(
-                    people.traits[name][samples], f"{name} in {label}" if number else name
-                )
-                own, dof = adjustment.scores(values[samples]), adjustment.dof
-                piece = piece.drop(columns="n").join(
-                    [
-                        metrics.accuracy(Judge.of(y), own, len(y), dof),
-                        metrics.intervals(y, own, dof),
-                    ]
-                )
+            if number == 0 or (
+                len(samples) >= FEWEST_SAMPLES and np.ptp(people.traits[name][samples])
+            ):
+                where = f"{name} in {label}" if number else name
+                measured = measure(people, name, samples, values[samples], where, paired=True)
+                piece = piece.drop(columns="n").join(measured)
             pieces.append(piece)
-    result = pd.concat(pieces, ignore_index=True)[COLUMNS]
+    result = in_order(pd.concat(pieces, ignore_index=True), COLUMNS)
     if out is not None:
         with new_table(Path(out)) as path:
             write_table(path, result)

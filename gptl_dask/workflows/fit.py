@@ -8,21 +8,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError, examples
-from gptl_dask.execution.executor import Executor, executing
-from gptl_dask.formats import relatives
+from gptl_dask.execution.executor import executing
 from gptl_dask.formats.gwas import SampleSize, read_gwas
 from gptl_dask.formats.output import staging
 from gptl_dask.formats.samples import SampleSet, TableSource, read_set
 from gptl_dask.methods.options import Values
 from gptl_dask.stores.base import StoreSource, location
 from gptl_dask.stores.genotypes import GenotypeSource
-from gptl_dask.tuning.splits import Splits, divide
-from gptl_dask.types import Bools, StrPath
-from gptl_dask.variants.table import Mapped
+from gptl_dask.tuning.splits import Groups, Splits, divide
+from gptl_dask.types import Bools, Ints, StrPath
 from gptl_dask.workflows import results
 from gptl_dask.workflows.alignment import MIN_OVERLAP, Matcher, WeightSources, names_for
 from gptl_dask.workflows.cohort import (
@@ -30,6 +27,7 @@ from gptl_dask.workflows.cohort import (
     Filters,
     Names,
     People,
+    Prevalence,
     VariantSet,
     listed,
     read_markers,
@@ -42,17 +40,16 @@ from gptl_dask.workflows.layout import Layout
 from gptl_dask.workflows.panels import PanelSource, has_samples, open_panel
 from gptl_dask.workflows.plan import Plan
 from gptl_dask.workflows.results import Fit
-from gptl_dask.workflows.selection import select
 from gptl_dask.workflows.sources import (
     GwasSources,
-    Source,
     StoreSources,
     check_apart,
     describe_only_gwas,
     sources_by_trait,
 )
 from gptl_dask.workflows.statistics_target import StatisticsTarget
-from gptl_dask.workflows.training import Priors, Target
+from gptl_dask.workflows.training import Target
+from gptl_dask.workflows.trait import fit_trait
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +71,11 @@ def _held_out(
     if fraction is not None and not 0 < fraction < 1:
         raise GptlError(f"--{name}-fraction must be between 0 and 1.")
     return fraction if keep is None else read_set(keep, ids, f"--{name}-keep")
+
+
+def _split(people: People, families: Ints, trait: str, **how: Any) -> Splits:
+    groups = Groups(families, people.strata([trait]))
+    return divide(people.chosen, people.usable([trait]), groups, **how)
 
 
 def fit(
@@ -114,6 +116,8 @@ def fit(
     folds: int | None = None,
     test_keep: SampleSet | None = None,
     test_fraction: float | None = None,
+    repeats: int | None = None,
+    prevalence: Prevalence | None = None,
     build: str | None = None,
     chain: StrPath | None = None,
     seed: int = 1,
@@ -144,17 +148,12 @@ def fit(
             markers = read_markers(genotypes, extract if gwas is None else None)
             ids = markers.genotypes.samples
             people = read_people(
-                ids, pheno, trait, covar, covar_name, categorical, adjust, keep, remove
+                ids, pheno, trait, covar, covar_name, categorical, adjust, keep, remove, prevalence
             )
-            families = np.arange(len(ids))
-            if groups is None:
-                families[people.chosen] = len(ids) + relatives.from_fid(ids.iloc[people.chosen])
-            else:
-                families = relatives.read_groups(groups, ids)
             split = partial(
-                divide,
-                people.chosen,
-                groups=families,
+                _split,
+                people,
+                people.families(groups),
                 test=_held_out("test", test_keep, test_fraction, ids),
                 tune=_held_out("tune", tune_keep, tune_fraction, ids),
                 refit=refit,
@@ -194,14 +193,16 @@ def fit(
             describe_only_gwas(priors, columns, n)
         if traits[1:] and any(priors.values()) and (bare := [t for t in traits if not priors[t]]):
             log.warning("No prior is given for %s", examples(bare))
-        plans = {
-            t: Plan.of(listed(method), settings or {}, len(priors[t]), ensemble) for t in traits
-        }
+        plans = {}
+        for name, own in priors.items():
+            studies = sum(each.is_study for each in own.values())
+            plan = Plan.of(listed(method), settings or {}, len(own), ensemble, studies)
+            plans[name] = replace(plan, repeats=repeats)
         files = [each.table for sources in priors.values() for each in sources.values()]
         folders = {} if out is None else results.folders_for(Path(out), traits, files)
         if gwas is not None:
             assert ld is not None
-            splits = split(usable=people.usable(traits)) if split and people else None
+            splits = split(traits[0]) if split else None
             tunes, panel = (
                 bool(splits and splits.held_out),
                 open_panel(ld, layout, build, _tested(people, splits)),
@@ -224,19 +225,15 @@ def fit(
                 "options": options,
             }
             try:
-                splits = split(usable=people.usable([name])) if split and people else None
-                fits[name] = _fit_trait(
-                    executor,
-                    target,
-                    people,
-                    name,
-                    priors[name],
-                    plans[name],
-                    splits,
-                    fitting,
-                    layout,
-                    facts,
+                splits = split(name) if split else None
+                # A source is tuned on a split of its statistics, which takes blocks.
+                panels = partial(
+                    open_panel, layout=replace(layout, windows=None), tested=_tested(people, splits)
                 )
+                fits[name] = fit_trait(
+                    executor, target, people, name, priors[name], plans[name], splits, fitting,
+                    panels, facts,
+                )  # fmt: skip
             except GptlError as error:
                 if len(traits) == 1:
                     raise
@@ -254,49 +251,3 @@ def fit(
 
 def _tested(people: People | None, splits: Splits | None) -> pd.DataFrame | None:
     return people.ids.iloc[splits.test] if people and splits else None
-
-
-def _fit_trait(
-    executor: Executor,
-    target: Target,
-    people: People | None,
-    trait: str,
-    sources: Mapping[str, Source],
-    plan: Plan,
-    splits: Splits | None,
-    fitting: GwasFitting,
-    layout: Layout,
-    facts: dict[str, Any],
-) -> Fit:
-    aligned, losses, studies = {}, dict(target.losses), {}
-    wanted = Mapped(target.variants[target.used], target.mapped.build)
-    # A source is tuned on a split of its statistics, which takes blocks.
-    panels = partial(
-        open_panel, layout=replace(layout, windows=None), tested=_tested(people, splits)
-    )
-    for name, source in sources.items():
-        prior = source.prior(executor, name, trait, wanted, fitting, panels)
-        aligned[name] = fitting.matcher.align(
-            prior.weights, target.mapped, target.used, partial(target.frequency, executor, splits)
-        )
-        losses[f"source:{name}"] = prior.losses or aligned[name].losses
-        if prior.facts:
-            studies[name] = prior.facts
-    weights = np.reshape(
-        [each.weight for each in aligned.values()], (len(aligned), len(target.variants))
-    ).T
-    priors = Priors(list(aligned), weights[target.used], plan.prior_scale)
-    facts = facts | {
-        "variants": target.counts,
-        "priors": {name: each.losses.record for name, each in aligned.items()},
-        "sources": studies,
-    }
-    if people:
-        chosen, complete = len(people.chosen), int(people.usable([trait])[people.chosen].sum())
-        facts["samples"] = {"genotyped": len(people.ids), "chosen": chosen, "complete": complete}
-    with staging(executor.folder) as folder:
-        executor = replace(executor, folder=folder)
-        training = target.training(executor, trait, priors, splits, plan)
-        return results.assemble(
-            training, select(executor, plan, training, target.panel, people, trait), losses, facts
-        )

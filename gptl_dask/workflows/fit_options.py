@@ -47,16 +47,20 @@ def check_options(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> No
         or (summary and "pheno" in given)
     ):
         raise GptlError("--folds takes 2 or more, and does not go with a tuning set or cohort.")
+    if "repeats" in given and options["repeats"] < 1:
+        raise GptlError("--repeats takes 1 or more.")
     if options["seed"] < 0:
         raise GptlError("--seed must not be negative.")
     settled = "the training samples, variants and blocks of --stats were settled when it was made"
     for applies, names, reason in (
         (summary, "refit", "the cohort does not train"),
+        (given & {"test_keep", "test_fraction"}, "repeats", "accuracy comes from the test set"),
         ("stats" in given, "extract", settled),
         ("stats" in given and "source" not in given, "maf max_missing blocks windows", settled),
         (
             "genotypes" not in given,
-            "covar keep remove groups tune_keep tune_fraction test_keep test_fraction",
+            "covar keep remove groups tune_keep tune_fraction test_keep test_fraction "
+            "repeats prevalence",
             "there is no cohort. To choose a panel's samples, write PANEL:keep=SET",
         ),
         (

@@ -7,14 +7,14 @@ import numpy as np
 
 from gptl_dask.errors import GptlError
 from gptl_dask.execution.executor import Executor
-from gptl_dask.methods.base import Population, Problem
+from gptl_dask.methods.base import Problem
 from gptl_dask.passes.design import make_design
 from gptl_dask.passes.moments import Moments, moments
 from gptl_dask.passes.panel import Panel
 from gptl_dask.passes.scoring import score_panel
 from gptl_dask.tuning.splits import Splits
 from gptl_dask.types import Floats, Ints
-from gptl_dask.variants.table import Mapped, stated_build
+from gptl_dask.variants.table import Mapped, loci, stated_build
 from gptl_dask.workflows.cohort import Filters, Markers, People, nameable
 from gptl_dask.workflows.layout import Layout, provide_ld, statistics_of
 from gptl_dask.workflows.plan import Plan
@@ -57,6 +57,9 @@ class GenotypeTarget(Target):
             layout,
             folds,
         )
+
+    def is_binary(self, trait: str) -> bool:
+        return self.people.cases(trait) is not None
 
     def frequency(self, executor: Executor, splits: Splits | None, rows: Ints) -> Floats:
         assert splits
@@ -116,18 +119,17 @@ class GenotypeTarget(Target):
             raise GptlError(
                 "No variant varies in the training samples once the covariates are taken out."
             )
+        (places,) = loci(variants[fitted])
         problems = [
             Problem(
-                (
-                    Population(
-                        statistics_of(found, split, segments, ld, response[:, :1], dofs[split])
-                    ),
-                ),
+                statistics_of(found, split, segments, ld, response[:, :1], dofs[split]),
                 priors.weights[fitted] * scales[split],
                 found.xy[split, :, 1],
                 float(response[:, 1] @ response[:, 1]),
                 size_ratio=float(found.diagonal[split].mean() / found.diagonal[last].mean()),
                 key=(splits.seed, last - split),
+                sources=tuple(each[fitted] for each in priors.sources),
+                loci=places,
             )
             for split, (ld, response) in enumerate(zip(sources, responses, strict=True))
         ]

@@ -1,19 +1,69 @@
 """One-variant regressions."""
 
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from gptl_dask.execution.executor import executing
+from gptl_dask.execution.executor import Executor, executing
 from gptl_dask.formats.output import new_table, safe_names, write_table
 from gptl_dask.formats.samples import SampleSet, TableSource
-from gptl_dask.passes.moments import moments
+from gptl_dask.passes.moments import moments_of
+from gptl_dask.passes.panel import Panel
 from gptl_dask.passes.regression import regressions
 from gptl_dask.stores.genotypes import GenotypeSource
-from gptl_dask.types import StrPath
-from gptl_dask.workflows.cohort import Adjust, Filters, Names, VariantSet, read_markers, read_people
+from gptl_dask.types import Bools, Floats, StrPath
+from gptl_dask.workflows.cohort import (
+    Adjust,
+    Filters,
+    Names,
+    People,
+    VariantSet,
+    read_markers,
+    read_people,
+)
+
+
+@dataclass(frozen=True)
+class Association:
+    """One trait's sums with each variant."""
+
+    passing: Bools
+    mean: Floats
+    diagonal: Floats
+    xy: Floats
+    yy: float
+    n: int
+    dof: int
+
+    def table(self, variants: pd.DataFrame) -> pd.DataFrame:
+        """For the variants that pass."""
+        mean, diagonal, xy = (each[self.passing] for each in (self.mean, self.diagonal, self.xy))
+        return regressions(variants[self.passing], mean, diagonal, xy, self.yy, self.n, self.dof)
+
+
+def associations(
+    executor: Executor, panel: Panel, people: People, filters: Filters
+) -> dict[str, Association]:
+    """Of every trait, in one pass. Traits with the same samples share the arithmetic too."""
+    sharing: dict[bytes, list[str]] = {}
+    for name in people.traits:
+        sharing.setdefault(people.having([name]).tobytes(), []).append(name)
+    groups = [(names, *people.responses(people.having(names), names)) for names in sharing.values()]
+    designs = [people.design([people.having(names)]).with_responses([y]) for names, y, _ in groups]
+    found = {}
+    for (names, y, dof), own in zip(
+        groups, moments_of(executor, panel, designs, "GWAS"), strict=True
+    ):
+        passing, _ = filters.apply(own)
+        for k, name in enumerate(names):
+            yy = float(y[:, k] @ y[:, k])
+            found[name] = Association(
+                passing, own.mean[0], own.diagonal[0], own.xy[0, :, k], yy, len(y), dof
+            )
+    return {name: found[name] for name in people.traits}
 
 
 def _paths(out: Path, traits: list[str]) -> list[Path]:
@@ -57,36 +107,14 @@ def gwas(
         remove,
     )
     variants, panel = markers.variants[markers.wanted], markers.panel[markers.wanted]
-    sharing: dict[bytes, list[str]] = {}
-    for name in people.traits:
-        sharing.setdefault(people.having([name]).tobytes(), []).append(name)
-    responses = [people.responses(people.having(names), names) for names in sharing.values()]
-
-    tables = {}
     with ExitStack() as stack:
         paths = [] if out is None else _paths(Path(out), list(people.traits))
         staged = [stack.enter_context(new_table(path)) for path in paths]
         executor = stack.enter_context(
             executing(threads, cluster, work or (staged[0].parent if staged else None))
         )
-        for names, (y, dof) in zip(sharing.values(), responses, strict=True):
-            found = moments(
-                executor, panel, people.design([people.having(names)]).with_responses([y]), "GWAS"
-            )
-            passing, _ = filters.apply(found)
-            mean, diagonal, xy = (
-                values[0, passing] for values in (found.mean, found.diagonal, found.xy)
-            )
-            for k, name in enumerate(names):
-                tables[name] = regressions(
-                    variants[passing],
-                    mean,
-                    diagonal,
-                    xy[:, k],
-                    float(y[:, k] @ y[:, k]),
-                    len(y),
-                    dof,
-                )
+        found = associations(executor, panel, people, filters)
+        tables = {name: each.table(variants) for name, each in found.items()}
         for path, name in zip(staged, people.traits, strict=False):
             write_table(path, tables[name], blank="#NA")
-    return {name: tables[name] for name in people.traits}
+    return tables

@@ -180,6 +180,7 @@ class GwasFitting:
         extract: VariantSet | None = None,
         folds: int | None = None,
         cohort_tunes: bool = False,
+        halves: bool = True,
     ) -> GwasTarget:
         """On the variants that the GWAS, the panel, and any table or cohort `within` all have."""
         sieve = self._usable(executor, gwas, panel, extract)
@@ -202,7 +203,7 @@ class GwasFitting:
             calls = in_cohort(within, found, len(rows)) if isinstance(within, Markers) else None
             sieve.drop(found.outcome != 0, f"not in {label}")
         fst = _screen(sieve, panel) if self.quality_control else np.nan
-        linkage = panel.linkage(executor, sieve.results.rows, halves=not cohort_tunes)
+        linkage = panel.linkage(executor, sieve.results.rows, halves=halves and not cohort_tunes)
         if self.quality_control:
             linkage = _without_outliers(executor, sieve, linkage)
 
@@ -228,7 +229,7 @@ class GwasFitting:
             np.ones(len(results), bool),
             calls[np.searchsorted(rows, results.rows)] if calls else None,
             [trait], {"gwas": len(gwas.z), "panel": len(variants)}, {"gwas": losses}, statistics,
-            {trait: 0}, results.n, ld, linkage.halves, folds, self.seed, facts,
+            {trait: 0}, results.n, ld, linkage.halves, folds, self.seed, facts, (),
             (gwas.name, panel.name), fst, self.quality_control, checks.only_hits(results.z),
             isinstance(within, Mapped),
         )  # fmt: skip

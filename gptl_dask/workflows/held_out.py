@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from gptl_dask.passes.panel import Panel
 from gptl_dask.tuning import metrics
+from gptl_dask.tuning.binary import calibration
 from gptl_dask.tuning.judge import Judge, SampleScorer, Scorer
-from gptl_dask.types import Floats, Ints
+from gptl_dask.types import Bools, Floats, Ints
+from gptl_dask.workflows.accuracy import measure
 from gptl_dask.workflows.cohort import People
 from gptl_dask.workflows.training import Training
 
@@ -26,10 +29,12 @@ class HeldOut:
     n: int
     dof: int
     witnesses: float  # The other people who give a score's variance. 0 means no fair measure.
+    measure: Callable[[Floats, Bools], pd.DataFrame]  # Of the scores of the rows that are marked.
+    calibration: Callable[[Floats], float] | None = None  # To log-odds, for a cohort's cases.
 
     def accuracy(self, scores: Floats, untrained: int) -> pd.DataFrame:
         """The first columns are `untrained`, such as priors."""
-        measured = metrics.accuracy(self.judge, scores, self.n, self.dof)
+        measured = self.measure(scores, np.ones(len(scores), bool))
         if len(self.scorers) > 1:
             # Each pair of samples meets twice, once from either side, which doubles the variance.
             halved = metrics.accuracy(self.judge, scores, self.n, self.dof // 2)
@@ -45,12 +50,13 @@ def held_out(
         return HeldOut(
             "split", split.scorers, split.judge, lambda scores: scores, split.labels, split.n,
             split.n, split.witnesses,
+            lambda scores, _: metrics.accuracy(split.judge, scores, split.n, split.n),
         )  # fmt: skip
     splits = training.splits
     if not (splits and splits.held_out and panel is not None and people):
         return None
     samples = np.concatenate(splits.held_out)
-    adjustment = people.adjustment(samples)
+    adjustment, cases = people.adjustment(samples), people.cases(trait)
     judge = Judge.of(adjustment.trait(people.traits[trait][samples], trait))
     scorers = [
         SampleScorer(panel[training.fitted], fold, problem.target.mean)
@@ -59,4 +65,6 @@ def held_out(
     return HeldOut(
         splits.kind, scorers, judge, adjustment.scores, splits.judging_folds(), len(samples),
         adjustment.dof, np.inf,
+        lambda scores, rows: measure(people, trait, samples[rows], scores, f"{trait} in tuning"),
+        None if cases is None else partial(calibration, cases[samples], adjustment.trait_basis),
     )  # fmt: skip

@@ -3,7 +3,6 @@
 import logging
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from os import PathLike
 from typing import Any, TypeAlias
 from uuid import uuid4
 
@@ -66,7 +65,7 @@ class LdPanel(ABC):
 
 
 @dataclass(frozen=True)
-class _Genotyped(LdPanel):
+class Genotyped(LdPanel):
     panel: Panel
     people: People
     layout: Layout
@@ -138,22 +137,22 @@ class _Prscs(LdPanel):
         return Linkage(Correlations.of(ld, segments, np.ones(len(rows))), (), facts)
 
 
+def split_keep(source: PanelSource) -> tuple[str, SampleSet | None]:
+    """`GENOTYPES:keep=SET`, or the two as a pair, uses only those samples."""
+    if isinstance(source, tuple):
+        return base.location(source[0]), source[1]
+    name, found, keep = base.location(source).partition(":keep=")
+    return name, keep if found else None
+
+
 def open_panel(
     source: PanelSource,
     layout: Layout,
     build: str | None = None,
     tested: pd.DataFrame | None = None,
 ) -> LdPanel:
-    """`GENOTYPES:keep=SET`, or the two as a pair, uses only those samples.
-
-    Genotypes that have all the `tested` samples are the cohort's, and are used without them.
-    """
-    keep: SampleSet | None = None
-    if isinstance(source, tuple):
-        source, keep = source
-    name = base.location(source)
-    if isinstance(source, str | PathLike) and ":keep=" in name:
-        name, _, keep = name.partition(":keep=")
+    """Genotypes that have all the `tested` samples are the cohort's, and are used without them."""
+    name, keep = split_keep(source)
     panel: LdPanel
     if prscs.is_prscs(name):
         found = prscs.read_prscs(name)
@@ -171,8 +170,8 @@ def open_panel(
             log.info("%s: the test samples are left out of the LD", name)
         people = read_people(ids, keep=keep, remove=tested if own else None)
         mapped = Mapped(markers.variants[used].reset_index(drop=True), markers.genotypes.build)
-        panel = _Genotyped(name, mapped, len(people.chosen), markers.panel[used], people, layout)
-    if keep is not None and not isinstance(panel, _Genotyped):
+        panel = Genotyped(name, mapped, len(people.chosen), markers.panel[used], people, layout)
+    if keep is not None and not isinstance(panel, Genotyped):
         raise GptlError(f"{name} holds LD and no samples, so keep= has nothing to act on.")
     if panel.size and panel.size < FEWEST_SAMPLES:
         raise GptlError(
@@ -185,4 +184,4 @@ def open_panel(
 
 
 def has_samples(panel: LdPanel) -> bool:
-    return isinstance(panel, _Genotyped)
+    return isinstance(panel, Genotyped)

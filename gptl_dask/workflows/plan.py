@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gptl_dask.errors import GptlError
 from gptl_dask.methods import METHODS
-from gptl_dask.methods.base import POSITIVE, Method, Options
+from gptl_dask.methods.base import POSITIVE, Method, Options, Shape
 from gptl_dask.methods.options import Values, as_tuple, distribute
 
 log = logging.getLogger(__name__)
@@ -30,10 +30,17 @@ class Plan:
     entries: list[Entry]
     ensemble: bool
     prior_scale: float | None
+    studies: int  # The sources that have statistics of their own.
+    repeats: int | None = None  # Random halves of the held-out samples, over which to measure.
 
     @classmethod
     def of(
-        cls, names: Sequence[str], given: Mapping[str, Values], priors: int, combine: bool
+        cls,
+        names: Sequence[str],
+        given: Mapping[str, Values],
+        priors: int,
+        combine: bool,
+        studies: int = 0,
     ) -> "Plan":
         if unknown := set(names) - {*METHODS, "auto"}:
             raise GptlError(
@@ -43,13 +50,18 @@ class Plan:
         methods = [
             m
             for m in METHODS.values()
-            if m.name in names or (automatic and (priors or not m.transfers))
+            if m.name in names or (automatic and m.automatic and (priors or not m.transfers))
         ]
         if not priors and (needy := [m.name for m in methods if m.transfers]):
             log.warning("With no prior or source, %s starts from zero", " and ".join(needy))
+        if not studies and priors and (joint := [m.name for m in methods if m.joint]):
+            log.warning(
+                "Weights cannot be a population of %s, which fits the target alone. A population "
+                "is a --source or --source-stats.", " and ".join(joint),
+            )  # fmt: skip
         given, scale = dict(given), None
         if "prior_scale" in given:
-            values = as_tuple(given.pop("prior_scale"))
+            values = as_tuple("prior_scale", given.pop("prior_scale"))
             POSITIVE.check("prior_scale", values)
             if len(values) > 1:
                 raise GptlError("prior_scale takes one value. Leave it out to have it estimated.")
@@ -67,13 +79,34 @@ class Plan:
         ]
         if all(m.transfers for m in methods):
             entries.append(Entry(TARGET_ONLY, METHODS["brr"], {}, False, False))
-        return cls(sorted(entries, key=lambda entry: entry.method.transfers), combine, scale)
+        return cls(
+            sorted(entries, key=lambda entry: entry.method.transfers), combine, scale, studies
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [entry.name for entry in self.entries]
+
+    def only(self, names: Sequence[str], **options: tuple[float, ...]) -> "Plan":
+        """These methods, with these options added."""
+        chosen = [entry for entry in self.entries if entry.name in names]
+        return replace(self, entries=[replace(e, options={**e.options, **options}) for e in chosen])
 
     @property
     def takes_rounds(self) -> bool:
         return any(entry.eligible and entry.method.takes_rounds for entry in self.entries)
 
+    @property
+    def uses_priors(self) -> bool:
+        return self.ensemble or any(entry.method.transfers for entry in self.entries)
+
+    @property
+    def joint(self) -> bool:
+        return any(entry.method.joint for entry in self.entries)
+
+    def is_fixed(self, entry: Entry, gives_rss: bool) -> bool:
+        return entry.method.is_fixed(entry.options, Shape(gives_rss, self.studies))
+
     def needs_tuning(self, priors: int, gives_rss: bool) -> bool:
         chosen = [entry for entry in self.entries if entry.eligible]
-        members = len(chosen) + priors * self.ensemble
-        return members > 1 or not chosen[0].method.is_fixed(chosen[0].options, gives_rss)
+        return len(chosen) + priors * self.ensemble > 1 or not self.is_fixed(chosen[0], gives_rss)

@@ -15,9 +15,12 @@ from gptl_dask.execution.executor import executing
 from gptl_dask.formats.gwas import read_gwas
 from gptl_dask.formats.output import safe_names
 from gptl_dask.formats.plink import read_bim
-from gptl_dask.formats.prscs import BUILD, PrscsPanel, read_prscs, write_effects
+from gptl_dask.formats.prscs import BUILD, Block, PrscsPanel, read_prscs, write_effects
 from gptl_dask.formats.samples import TableSource
-from gptl_dask.passes.shrinkage import Chain, Posterior, Study, sample
+from gptl_dask.kernels.studies import join
+from gptl_dask.passes.correlations import semidefinite
+from gptl_dask.passes.regression import inverse_variance
+from gptl_dask.passes.shrinkage import ITERATIONS, Chain, Posterior, sample
 from gptl_dask.types import Array, Floats, Ints, StrPath
 from gptl_dask.variants.table import Mapped, canonical
 from gptl_dask.workflows.alignment import Matcher, announce
@@ -80,8 +83,11 @@ class _Chromosome:
 
     number: int
     variants: pd.DataFrame  # Those of any population.
-    studies: list[Study]
-    sd: list[Floats]  # Of each study's allele counts.
+    blocks: list[Block]
+    z: list[Floats]  # The lists from here on have an item for each population.
+    shared: list[Ints]  # The places of its entries among the variants.
+    n: list[float]
+    sd: Floats  # Of each entry's allele count.
 
     @classmethod
     def of(
@@ -94,7 +100,7 @@ class _Chromosome:
         )
         listed = listed[~listed.index.duplicated()]
         listed = listed.iloc[canonical(listed)[1], :3]
-        studies, sd = [], []
+        blocks, z, places, sd = [], [], [], []
         for each, at in zip(populations, own, strict=True):
             rows, sign = each.rows[at], each.sign[at]
             shared = listed.index.get_indexer(pd.Index(each.target[at])).astype(np.int64)
@@ -103,23 +109,17 @@ class _Chromosome:
                     f"The panels put the variants of chromosome {number} in different orders. Are "
                     "their snpinfo files from one release?"
                 )
-            studies.append(Study(each.panel.blocks(rows, sign), each.z[at] * sign, each.n, shared))
+            blocks += each.panel.blocks(rows, sign)
+            z.append(each.z[at] * sign)
+            places.append(shared)
             sd.append(np.sqrt(2 * each.panel.frequency[rows] * (1 - each.panel.frequency[rows])))
         variants = listed.join(bim[["effect_allele", "other_allele"]]).reset_index(drop=True)
-        return cls(number, variants, studies, sd)
+        n = [each.n for each in populations]
+        return cls(number, variants, blocks, z, places, n, np.concatenate(sd))
 
-    def meta(self, posterior: Posterior, effects: Sequence[Array]) -> Floats:
-        """Standardised `[variant, column]` effects, per allele and weighted by their precisions."""
-        sums, total = (
-            np.zeros((len(self.variants), effects[0].shape[1])),
-            np.zeros(len(self.variants)),
-        )
-        for study, sd, variance, values in zip(
-            self.studies, self.sd, posterior.variance, effects, strict=True
-        ):
-            sums[study.shared] += values * (sd / variance)[:, None]
-            total[study.shared] += sd**2 / variance
-        return sums / total[:, None]
+    def sample(self, chain: Chain, seed: int) -> Posterior:
+        studies = join((semidefinite(b)[0] for b in self.blocks), self.z, self.shared, self.n)
+        return sample(studies, chain, np.random.Generator(np.random.SFC64([seed, self.number])))
 
 
 def _run(
@@ -170,7 +170,7 @@ def _run(
                 )
 
         executor.each(
-            "Sampling", [partial(sample, p.studies, chain, (seed, p.number)) for p in parts], take
+            "Sampling", [partial(_Chromosome.sample, p, chain, seed) for p in parts], take
         )
     return {name: pd.concat(each, ignore_index=True) for name, each in tables.items()}
 
@@ -185,7 +185,7 @@ def _chain(
     draws: bool,
     populations: int,
 ) -> Chain:
-    iterations = 1000 * populations if n_iter is None else n_iter
+    iterations = ITERATIONS * populations if n_iter is None else n_iter
     return Chain(
         a, b, phi, iterations, iterations // 2 if n_burnin is None else n_burnin, thin, draws
     )
@@ -232,13 +232,15 @@ def prscsx(
     names = safe_names(pop, [META])
 
     def results(part: _Chromosome, found: Posterior) -> dict[str, tuple[pd.DataFrame, Array]]:
-        means = [mean[:, None] for mean in found.mean]
+        means, ends = (found.mean / part.sd)[:, None], np.cumsum([len(z) for z in part.z])
         tables = {
-            name: (part.variants.iloc[study.shared], mean / sd[:, None])
-            for name, study, mean, sd in zip(names, part.studies, means, part.sd, strict=True)
+            name: (part.variants.iloc[shared], own)
+            for name, shared, own in zip(names, part.shared, np.split(means, ends), strict=False)
         }
         if meta:
-            tables[META] = part.variants, part.meta(found, found.draws if write_pst else means)
+            effects = found.draws / part.sd[:, None] if write_pst else means
+            variance, shared = found.variance / part.sd**2, np.concatenate(part.shared)
+            tables[META] = part.variants, inverse_variance(effects, variance, shared)[0]
         return tables
 
     return _run(
@@ -275,10 +277,8 @@ def prscs(
     """
 
     def results(part: _Chromosome, found: Posterior) -> dict[str, tuple[pd.DataFrame, Array]]:
-        values, at = found.draws[0] if write_pst else found.mean[0][:, None], part.studies[0].shared
-        tables = {
-            "eff": (part.variants.iloc[at], values / (1 if beta_std else part.sd[0][:, None]))
-        }
+        values, at = found.draws if write_pst else found.mean[:, None], part.shared[0]
+        tables = {"eff": (part.variants.iloc[at], values / (1 if beta_std else part.sd[:, None]))}
         if write_psi:
             tables["psi"] = part.variants.iloc[at, :1], found.psi[at, None]
         return tables

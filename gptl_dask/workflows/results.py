@@ -17,6 +17,7 @@ from gptl_dask.errors import GptlError
 from gptl_dask.formats.output import foreign, safe_names, staging, write_table
 from gptl_dask.formats.samples import split_options
 from gptl_dask.formats.weights import weights_table, write_catalog
+from gptl_dask.methods.base import shown
 from gptl_dask.stores import base
 from gptl_dask.workflows.alignment import Losses, matching_table
 from gptl_dask.workflows.selection import Selection
@@ -46,7 +47,16 @@ class Fit:
     accuracy: pd.DataFrame
     matching: pd.DataFrame = field(repr=False)
     run: dict[str, Any] = field(repr=False)
+    variants: pd.DataFrame = field(repr=False)
     _arrays: dict[str, tuple[Sequence[str], Any]] = field(repr=False)
+
+    def alone(self, score: str) -> pd.DataFrame:
+        """The weights of one of the scores in `accuracy`, scaled as if it were the final one."""
+        names, effects, scales = (self._arrays[k][1] for k in ("scores", "effect", "effect_scale"))
+        if score not in names:
+            raise GptlError(f"{score!r} is not one of the scores, which are {', '.join(names)}.")
+        k = list(names).index(score)
+        return self.weights.assign(effect_weight=effects[:, k] * scales[k])
 
     @cached_property
     def details(self) -> "xr.Dataset":
@@ -55,6 +65,14 @@ class Fit:
         return xr.Dataset(
             {name: (dims, np.asarray(data)) for name, (dims, data) in self._arrays.items()}
         )
+
+
+def provenance() -> dict[str, Any]:
+    names = (PROGRAM, "numpy", "scipy", "numba", "dask", "zarr")
+    return {
+        "program": PROGRAM,
+        "versions": {"python": python_version()} | {k: version(k) for k in names},
+    }
 
 
 def _records(table: pd.DataFrame) -> Any:
@@ -72,6 +90,7 @@ def assemble(
         "weight": (["variants"], weights),
         "scores": (["scores"], np.array(selection.names, object)),
         "effect": (["variants", "scores"], selection.effects[written]),
+        "effect_scale": (["scores"], selection.scales),
         "ensemble_weight": (["scores"], selection.coefficients),
     }
     for name, winner in selection.winners.items():
@@ -88,16 +107,15 @@ def assemble(
     if splits := training.splits:
         samples |= {"held_out": sum(map(len, splits.held_out)), "test": len(splits.test)}
     run = {
-        "program": PROGRAM,
-        "versions": {"python": python_version()}
-        | {name: version(name) for name in (PROGRAM, "numpy", "scipy", "numba", "dask", "zarr")},
+        **provenance(),
         "units": "trait",
         **facts,
         **training.facts,
         **selection.facts,
         "prior_scale": dict(zip(training.priors.names, training.scales[-1].tolist(), strict=True)),
         "methods": {
-            name: {"setting": dict(winner.setting), "diagnostics": winner.diagnostics}
+            name: {"setting": shown(winner.setting), "diagnostics": winner.diagnostics}
+            | ({"sum": [shown(s) | {"weight": w} for s, w in winner.terms]} if winner.terms else {})
             for name, winner in selection.winners.items()
         },
         "ensemble": dict(zip(selection.names, selection.coefficients.tolist(), strict=True)),
@@ -109,7 +127,7 @@ def assemble(
         "written": len(variants),
     }
     table = weights_table(variants, weights, training.mean[written] / 2).reset_index(drop=True)
-    return Fit(table, selection.accuracy, matching_table(losses), run, arrays)
+    return Fit(table, selection.accuracy, matching_table(losses), run, variants, arrays)
 
 
 def _check_folder(folder: Path) -> None:

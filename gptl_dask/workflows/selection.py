@@ -9,20 +9,28 @@ import pandas as pd
 
 from gptl_dask.errors import GptlError
 from gptl_dask.execution.executor import Executor
-from gptl_dask.passes.panel import Panel
+from gptl_dask.methods.base import Team
 from gptl_dask.passes.scoring import score_panel
-from gptl_dask.tuning import ensemble, metrics
-from gptl_dask.tuning.judge import Judge
-from gptl_dask.tuning.search import Fold, Trial, Winner, not_converged, recover, refit, search
+from gptl_dask.tuning import ensemble
+from gptl_dask.tuning.ensemble import Choice, Member
+from gptl_dask.tuning.search import (
+    Fold,
+    Trial,
+    Winner,
+    not_converged,
+    recover,
+    refit,
+    search,
+    summed,
+)
 from gptl_dask.types import Floats
+from gptl_dask.workflows.accuracy import COLUMNS, in_order, measure
 from gptl_dask.workflows.cohort import People
 from gptl_dask.workflows.held_out import HeldOut, held_out
 from gptl_dask.workflows.plan import Entry, Plan
-from gptl_dask.workflows.training import Training, mean_of_priors
+from gptl_dask.workflows.training import Target, Training, mean_of_priors
 
 log = logging.getLogger(__name__)
-
-ACCURACY_COLUMNS = ["score", "set", "n", "r", "r2", "r2_se", "slope"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,7 @@ class Selection:
     names: list[str]
     effects: Floats  # [variant, score]. A source's are multiplied by its scale.
     coefficients: Floats  # Of each score in the final one.
+    scales: Floats  # The factor that each would have as the final score by itself.
     winners: dict[str, Winner]
     curves: dict[str, pd.DataFrame]
     accuracy: pd.DataFrame
@@ -49,20 +58,44 @@ class _Tuned:
     winners: list[Winner]
     coefficients: Floats
     curves: dict[str, pd.DataFrame]
-    measured: pd.DataFrame | None
+    measured: pd.DataFrame | None = None
+    log_odds: float | None = None  # The factor that the held-out cases give the final score.
+    slopes: Floats | float = 1.0  # Of each score by itself: of the log-odds, for those cases.
 
 
 def _untuned(executor: Executor, plan: Plan, training: Training, tested: bool) -> _Tuned:
     final, priors = training.problems[-1], len(training.priors.names)
     gives_rss = final.target.gives_rss
-    entries = [
-        e
-        for e in plan.entries
-        if e.eligible or (tested and e.method.is_fixed(e.options, gives_rss))
-    ]
-    chosen = [(Trial(e.method, e.options), e.method.grid(final, e.options)[0]) for e in entries]
+    entries = [e for e in plan.entries if e.eligible or (tested and plan.is_fixed(e, gives_rss))]
+    chosen = [(Trial(e.method, e.options), e.method.grid(final, e.options)) for e in entries]
     coefficients = np.append(np.zeros(priors), [entry.eligible for entry in entries])
-    return _Tuned(entries, refit(executor, final, chosen), coefficients, {}, None)
+    return _Tuned(entries, [only for (only,) in refit(executor, final, chosen)], coefficients, {})
+
+
+def _measured(
+    plan: Plan,
+    training: Training,
+    held: HeldOut,
+    members: list[Member],
+    choice: Choice,
+    factor: float,
+) -> pd.DataFrame:
+    """Each member's accuracy, and then that of the final score, with no choice made on its rows."""
+    sources = held.adjust(np.concatenate(training.prior_scores))
+    count, scale = sources.shape[1], np.append(np.ones(len(members)), factor)
+    if not plan.repeats:
+        honest = ensemble.cross_fitted(held.judge, members, plan.ensemble, held.labels, choice)
+        honest[:, :count] = sources
+        return held.accuracy(honest * scale, count)
+    assert training.splits
+    tables = []
+    for half in map(training.splits.half, range(plan.repeats)):
+        honest = ensemble.chosen_apart(held.judge, members, plan.ensemble, half, choice)
+        honest[:, :count] = sources[half]
+        tables.append(held.measure(honest * scale, half))
+    # A mean of the splits that happen to have a figure would be biased.
+    mean = pd.concat(tables).groupby(level=0).mean(skipna=False)
+    return mean.assign(set="repeated", n=mean["n"].round().astype(int))
 
 
 def _tuned(executor: Executor, plan: Plan, training: Training, held: HeldOut) -> _Tuned:
@@ -84,26 +117,33 @@ def _tuned(executor: Executor, plan: Plan, training: Training, held: HeldOut) ->
         if not trial.settings and (entry.required or not any(e.eligible for e, _ in left)):
             raise not_converged(entry.method)
     sources = held.adjust(np.concatenate(scaled))
-    count = sources.shape[1]
-    members = [sources[:, [k]] for k in range(count)] + [trial.scores for _, trial in left]
-    eligible = np.array([plan.ensemble] * count + [entry.eligible for entry, _ in left])
-    choice = ensemble.choose(judge, members, eligible, plan.ensemble)
+    members = [Member(score[:, None], [Team({"": [0]})], plan.ensemble) for score in sources.T]
+    members += [Member(t.scores, t.method.teams(final, t.settings), e.eligible) for e, t in left]
+    choice = ensemble.choose(judge, members, plan.ensemble)
 
-    picks = list(zip((trial for _, trial in left), choice.picks[count:], strict=True))
+    picks = list(zip((trial for _, trial in left), choice.picks[sources.shape[1] :], strict=True))
     if len(training.problems) > len(folds):
-        winners = refit(executor, final, [(trial, trial.settings[pick]) for trial, pick in picks])
+        chosen = [(trial, [trial.settings[k] for k in pick.candidates]) for trial, pick in picks]
+        parts = refit(executor, final, chosen)
     else:
-        winners = [recover(final, trial, pick) for trial, pick in picks]
+        parts = [[recover(final, trial, k) for k in pick.candidates] for trial, pick in picks]
+    winners = [summed(own, pick) for own, (_, pick) in zip(parts, picks, strict=True)]
     curves = {
-        entry.name: pd.DataFrame(trial.settings).assign(r=judge.correlations(scores))
-        for (entry, trial), scores in zip(left, members[count:], strict=True)
+        entry.name: pd.DataFrame(trial.settings).assign(r=judge.correlations(trial.scores))
+        for entry, trial in left
     }
-    measured = None
+    picked, log_odds, measured = choice.scores(members), None, None
+    slopes = np.hstack(
+        [ensemble.regress(judge, score[:, None], signed=False) for score in picked.T]
+    )
+    if held.calibration:
+        log_odds = held.calibration(picked @ choice.weights) if choice.weights.any() else 1.0
+        slopes[slopes > 0] = [held.calibration(score) for score in picked.T[slopes > 0]]
     if held.witnesses:
-        honest = ensemble.cross_fitted(judge, members, eligible, plan.ensemble, held.labels, choice)
-        honest[:, :count] = held.adjust(np.concatenate(training.prior_scores))
-        measured = held.accuracy(honest, count)
-    return _Tuned([entry for entry, _ in left], winners, choice.weights, curves, measured)
+        measured = _measured(plan, training, held, members, choice, log_odds or 1)
+    return _Tuned(
+        [entry for entry, _ in left], winners, choice.weights, curves, measured, log_odds, slopes
+    )
 
 
 def _within_variance(
@@ -111,7 +151,8 @@ def _within_variance(
 ) -> tuple[float, float]:
     """The factor that keeps the score's variance within the trait's, and the share that results."""
     if not weights.any():
-        log.warning("No score predicts the held-out samples, so every weight is 0")
+        cause = "No score predicts the held-out samples" if held else "No variant has an effect"
+        log.warning("%s, so every weight is 0", cause)
         return 1.0, 0.0
     share = training.variance_share(weights)
     if held and not training.from_cohort:
@@ -135,14 +176,16 @@ def select(
     executor: Executor,
     plan: Plan,
     training: Training,
-    panel: Panel | None,
+    target: Target,
     people: People | None,
     trait: str,
 ) -> Selection:
-    """`panel` and `people` are the cohort's, if there is one."""
-    splits, priors = training.splits, training.priors
+    """`people` are the cohort's, if there is one."""
+    splits, priors, panel = training.splits, training.priors, target.panel
     tested = bool(splits and len(splits.test))
     held = held_out(training, panel, people, trait)
+    if plan.repeats and not (held and held.kind != "split"):
+        raise GptlError("--repeats divides the samples that tune, and there are none.")
     tuned = (
         _tuned(executor, plan, training, held)
         if held
@@ -157,27 +200,34 @@ def select(
     effects = np.column_stack([scaled, *columns])
     if panel is not None:
         effects[panel.rows < 0] = 0  # What the cohort lacks was neither tuned nor tested.
-    calibrated = held is not None
     factor, share = _within_variance(training, effects @ tuned.coefficients, held)
-    coefficients = tuned.coefficients * factor
+    facts: dict[str, Any] = {"training_variance_share": share, "variance_cap_factor": factor}
+    log_odds, final = tuned.log_odds, training.problems[-1].target
+    scales = np.ones(effects.shape[1]) * tuned.slopes
+    if log_odds is None and target.is_binary(trait):
+        log_odds = final.dof / float(final.yy[0])  # Exact as the effects go to 0.
+        scales *= log_odds
+    if log_odds:
+        facts |= {"units": "log-odds", "log_odds_factor": log_odds}
+    coefficients = tuned.coefficients * factor * (log_odds or 1)
 
     names = [f"source:{name}" for name in priors.names] + [entry.name for entry in tuned.entries]
-    rows = names + ["ensemble" if plan.ensemble else "final"] * calibrated
-    accuracy = tuning = pd.DataFrame(columns=ACCURACY_COLUMNS)
+    rows = names + ["ensemble" if plan.ensemble else "final"] * bool(held or log_odds)
+    accuracy = tuning = pd.DataFrame(columns=COLUMNS)
     if tuned.measured is not None:
-        accuracy = tuning = tuned.measured.assign(score=rows)[ACCURACY_COLUMNS]
+        accuracy = tuning = in_order(tuned.measured.assign(score=rows))
     if tested and splits and panel is not None and people:
-        methods, final = effects[:, len(priors.names) :], [effects @ coefficients] * calibrated
-        weights = np.column_stack([priors.weights, methods, *final])
-        scores = score_panel(
-            executor, panel, splits.test, weights, training.mean[:, None], "Testing"
+        weights = np.column_stack(
+            [priors.weights, effects[:, len(priors.names) :], effects @ coefficients]
         )
-        adjustment = people.adjustment(splits.test)
-        y = adjustment.trait(people.traits[trait][splits.test], f"{trait} in the test samples")
-        measured = metrics.accuracy(Judge.of(y), adjustment.scores(scores), len(y), adjustment.dof)
-        accuracy = measured.assign(score=rows, set="test")[ACCURACY_COLUMNS]
+        scores = score_panel(
+            executor, panel, splits.test, weights[:, : len(rows)], training.mean[:, None], "Testing"
+        )
+        measured = measure(people, trait, splits.test, scores, f"{trait} in the test samples")
+        accuracy = in_order(measured.assign(score=rows, set="test"))
     winners = {
         entry.name: winner for entry, winner in zip(tuned.entries, tuned.winners, strict=True)
     }
-    facts = {"training_variance_share": share, "variance_cap_factor": factor}
-    return Selection(names, effects, coefficients, winners, tuned.curves, accuracy, tuning, facts)
+    return Selection(
+        names, effects, coefficients, scales, winners, tuned.curves, accuracy, tuning, facts
+    )

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,15 +17,17 @@ from gptl_dask.formats.gwas import SampleSize, read_gwas
 from gptl_dask.formats.output import staging
 from gptl_dask.formats.samples import TableSource, split_options
 from gptl_dask.formats.weights import Weights, read_weights
+from gptl_dask.methods.base import Population
 from gptl_dask.stores import base
+from gptl_dask.tuning.splits import Splits
 from gptl_dask.variants.table import Mapped
-from gptl_dask.workflows.alignment import Losses, WeightSources, names_for
+from gptl_dask.workflows.alignment import Losses, Matcher, WeightSources, names_for
 from gptl_dask.workflows.gwas_target import GwasFitting
 from gptl_dask.workflows.panels import LdPanel, PanelSource
 from gptl_dask.workflows.plan import Plan
 from gptl_dask.workflows.selection import select
 from gptl_dask.workflows.statistics_target import StatisticsTarget
-from gptl_dask.workflows.training import Priors
+from gptl_dask.workflows.training import Priors, Target
 
 log = logging.getLogger(__name__)
 
@@ -34,73 +37,108 @@ StoreSources: TypeAlias = "base.StoreSource | Sequence[base.StoreSource]"
 
 
 @dataclass(frozen=True)
-class Prior:
-    """`losses` and `facts` are those of the study that the weights were derived from."""
-
-    weights: Weights
-    losses: Losses | None = None
-    facts: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class Source:
     kind: str  # Its option.
     table: Any
     panel: "PanelSource | None" = None
     columns: Mapping[str, str] | None = None
     n: SampleSize | str | None = None
+    statistics: StatisticsTarget | None = None  # Where they are already made.
 
-    def prior(
+    @property
+    def is_study(self) -> bool:
+        return self.kind != "prior" or self.statistics is not None
+
+    def study(
         self,
         executor: Executor,
-        name: str,
         trait: str,
         target: Mapped,
         fitting: GwasFitting,
         panels: Callable[["PanelSource"], LdPanel],
-    ) -> Prior:
-        """A study's prior is BRR, tuned on a split of its own statistics."""
-        if self.kind == "prior":
-            return Prior(read_weights(self.table))
-        with staging(executor.folder) as folder:
-            executor = replace(executor, folder=folder)
-            study: StatisticsTarget
-            if self.panel is not None:
-                gwas, panel = (
-                    read_gwas(self.table, self.columns, self.n),
-                    panels(self.panel),
-                )
-                study = fitting.target(executor, gwas, panel, trait, within=target)
-            else:
-                path = base.location(self.table)
-                base.check(path, "statistics")
-                traits = [trait] if trait in base.read_array(path, "trait_name") else []
-                study = StatisticsTarget.stored(
-                    path,
-                    traits,
-                    None,
-                    None,
-                    fitting.matcher,
-                    build=None,
-                    folds=None,
-                    seed=fitting.seed,
-                )
-            log.info("Deriving the prior %s", name)
-            plan, none = (
-                Plan.of(["brr"], {}, 0, False),
-                Priors([], np.zeros((len(study.used), 0)), None),
-            )
-            training = study.training(executor, study.traits[0], none, None, plan)
-            selection = select(executor, plan, training, None, None, study.traits[0])
-        # A study that predicts nothing keeps its direction, and the target sets the scale.
-        weights = selection.weights if selection.weights.any() else selection.effects[:, 0]
-        facts = training.facts | {
-            "n": study.statistics.n,
-            "setting": dict(selection.winners["brr"].setting),
-            "r2": next(reversed(selection.accuracy["r2"].to_list()), None),
-        }
-        derived = Weights(name, (study.mapped,), weights, training.mean / 2)
-        return Prior(derived, study.losses.get("gwas"), facts)
+        *,
+        splits: bool,
+    ) -> StatisticsTarget:
+        """Its statistics, whose LD lies in the executor's folder. `splits` if it is to be tuned."""
+        if self.statistics:
+            return self.statistics
+        if self.panel is not None:
+            gwas, panel = read_gwas(self.table, self.columns, self.n), panels(self.panel)
+            return fitting.target(executor, gwas, panel, trait, within=target, halves=splits)
+        path = base.location(self.table)
+        base.check(path, "statistics")
+        traits = [trait] if trait in base.read_array(path, "trait_name") else []
+        return StatisticsTarget.stored(
+            path, traits, None, None, fitting.matcher, build=None, folds=None, seed=fitting.seed
+        )
+
+
+def _derived(
+    executor: Executor, name: str, study: StatisticsTarget
+) -> tuple[Weights, dict[str, Any]]:
+    """BRR, tuned on a split of the study's own statistics, and the facts of that fit."""
+    log.info("Deriving the prior %s", name)
+    plan, none = Plan.of(["brr"], {}, 0, False), Priors([], np.zeros((len(study.used), 0)), None)
+    (trait,) = study.traits
+    with staging(executor.folder) as folder:
+        executor = replace(executor, folder=folder)
+        training = study.training(executor, trait, none, None, plan)
+        selection = select(executor, plan, training, study, None, trait)
+    # A study that predicts nothing keeps its direction, and the target sets the scale.
+    weights = selection.weights if selection.weights.any() else selection.effects[:, 0]
+    facts = training.facts | {
+        "setting": dict(selection.winners["brr"].setting),
+        "r2": next(reversed(selection.accuracy["r2"].to_list()), None),
+    }
+    return Weights(name, (study.mapped,), weights, training.mean / 2), facts
+
+
+def _population(name: str, study: StatisticsTarget, target: Mapped, matcher: Matcher) -> Population:
+    ones, size = np.ones(len(study.used)), len(target.variants)
+    found, _ = matcher.match((name, "the target"), [study.mapped], target, ones, by_count=True)
+    rows, sign = np.full(size, -1), np.ones(size)
+    rows[found.target], sign[found.target] = found.source, np.where(found.swapped, -1, 1)
+    return Population(name, study.of_trait(study.traits[0]), rows, sign)
+
+
+def gather(
+    executor: Executor,
+    target: Target,
+    trait: str,
+    sources: Mapping[str, Source],
+    plan: Plan,
+    splits: Splits | None,
+    fitting: GwasFitting,
+    panels: Callable[["PanelSource"], LdPanel],
+) -> tuple[Priors, dict[str, Losses], dict[str, Any]]:
+    """The sources on the target's variants, as the plan uses them, with losses and facts."""
+    wanted, matcher = Mapped(target.variants[target.used], target.mapped.build), fitting.matcher
+    aligned, populations, losses, studies = {}, [], dict[str, Losses](), {}
+    for name, source in sources.items():
+        weights = read_weights(source.table) if source.kind == "prior" else None
+        if source.is_study:
+            study = source.study(executor, trait, wanted, fitting, panels, splits=plan.uses_priors)
+            studies[name] = study.facts | {"n": study.statistics.n}
+            losses |= {f"source:{name}": lost for lost in study.losses.values()}
+            if plan.joint:
+                populations.append(_population(name, study, wanted, matcher))
+            if plan.uses_priors and not weights:
+                weights, facts = _derived(executor, name, study)
+                studies[name] |= facts
+        if weights:
+            frequency = partial(target.frequency, executor, splits)
+            aligned[name] = matcher.align(weights, target.mapped, target.used, frequency)
+            losses.setdefault(f"source:{name}", aligned[name].losses)
+    matrix = np.reshape([each.weight for each in aligned.values()], (-1, len(target.used))).T
+    priors = Priors(
+        list(aligned),
+        matrix[target.used],
+        plan.prior_scale,
+        tuple(populations),
+        target.is_binary(trait),
+    )
+    record = {name: each.losses.record for name, each in aligned.items()}
+    return priors, losses, {"priors": record, "sources": studies}
 
 
 def _each(given: Any, kind: str) -> list[Source]:
@@ -145,7 +183,9 @@ def sources_by_trait(
                     )
                 owned[trait].append(each)
     return {
-        trait: dict(zip(names_for([each.table for each in sources]), sources, strict=True))
+        trait: dict(
+            zip(names_for([each.table for each in sources], ["target"]), sources, strict=True)
+        )
         for trait, sources in owned.items()
     }
 

@@ -21,7 +21,7 @@ from gptl_dask.tuning.splits import Splits
 from gptl_dask.types import Floats, Ints
 from gptl_dask.variants.matching import Match
 from gptl_dask.variants.segments import Segments
-from gptl_dask.variants.table import Mapped, stated_build
+from gptl_dask.variants.table import Mapped, loci, stated_build
 from gptl_dask.workflows.alignment import Matcher, announce
 from gptl_dask.workflows.cohort import Markers, People
 from gptl_dask.workflows.plan import Plan
@@ -36,6 +36,15 @@ def in_cohort(markers: Markers, found: Match, size: int) -> Panel:
     panel.rows[found.source] = markers.panel.rows[found.target]
     panel.flip[found.source] = markers.panel.flip[found.target] ^ found.swapped
     return panel
+
+
+def aligned_calls(markers: Markers, onto: Markers, matcher: Matcher) -> Panel:
+    """One cohort's calls for each variant of another."""
+    if markers is onto:
+        return markers.panel
+    names, size = (onto.genotypes.name, markers.genotypes.name), len(onto.variants)
+    found, _ = matcher.match(names, [onto.mapped], markers.mapped, np.ones(size), by_count=True)
+    return in_cohort(markers, found, size)
 
 
 def _scores(executor: Executor, scorer: Scorer, segments: Segments, weights: Floats) -> Floats:
@@ -62,6 +71,7 @@ class StatisticsTarget(Target):
     folds: int | None
     seed: int
     facts: dict[str, Any]
+    binary: Sequence[str]  # The traits that are.
 
     @classmethod
     def stored(
@@ -113,7 +123,15 @@ class StatisticsTarget(Target):
             folds,
             seed,
             {"ld": attributes["ld"]},
+            attributes["binary_traits"],
         )
+
+    def of_trait(self, trait: str) -> Statistics:
+        column, stored = [self.columns[trait]], self.statistics
+        return replace(stored, xy=stored.xy[:, column], yy=stored.yy[column])
+
+    def is_binary(self, trait: str) -> bool:
+        return trait in self.binary
 
     def frequency(self, executor: Executor, splits: Splits | None, rows: Ints) -> Floats:
         return self.statistics.mean[rows] / 2
@@ -131,8 +149,7 @@ class StatisticsTarget(Target):
     def training(
         self, executor: Executor, trait: str, priors: Priors, splits: Splits | None, plan: Plan
     ) -> Training:
-        column, stored = [self.columns[trait]], self.statistics
-        statistics = replace(stored, xy=stored.xy[:, column], yy=stored.yy[column])
+        statistics = stored = self.of_trait(trait)
         samples = splits.held_out if splits else []
         divides = not samples and bool(
             self.folds or plan.needs_tuning(len(priors.names), statistics.gives_rss)
@@ -145,13 +162,13 @@ class StatisticsTarget(Target):
             )
         split = self._split(executor, statistics) if divides else None
         sets, problems, scales = split.trainings if split else [statistics], [], []
-        statistics, facts = sets[-1], dict(self.facts)
+        statistics, facts, (places,) = sets[-1], dict(self.facts), loci(self.variants)
         if split:
             facts["ld"] = facts["ld"] | {"stray": split.stray}
         for later, each in zip(range(len(sets) - 1, -1, -1), sets, strict=True):
             problem, scale = problem_from(executor, each, priors, self.seed, report=not later)
             ratio = float(each.yy[0] / statistics.yy[0])
-            problems.append(replace(problem, size_ratio=ratio, key=(self.seed, later)))
+            problems.append(replace(problem, size_ratio=ratio, key=(self.seed, later), loci=places))
             scales.append(scale)
         scores = [
             _scores(executor, scorer, statistics.segments, priors.weights)

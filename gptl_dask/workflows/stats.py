@@ -96,5 +96,6 @@ def stats(
             genome_build=build or markers.genotypes.build,
             covariates=people.covariates.names,
             adjust=adjust,
+            binary_traits=[name for name in traits if people.cases(name) is not None],
         )
     return base.open_store(out)

@@ -33,6 +33,8 @@ class Priors:
     names: list[str]
     weights: Floats  # [variant, prior], as given.
     scale: float | None  # None to estimate each prior's.
+    sources: tuple[Population, ...] = ()  # For the methods that use them.
+    log_odds: bool = False  # Whether `scale` leads to log-odds, where the fit is on the 0/1 scale.
 
     def scales(
         self, products: Floats, squares: Floats, yy: float, dof: int, *, report: bool
@@ -53,7 +55,9 @@ class Priors:
                     "Prior %s predicts the opposite of the trait. Is its effect allele wrong?",
                     name,
                 )
-        return slopes if self.scale is None else np.full(len(slopes), self.scale)
+        if self.scale is None:
+            return slopes
+        return np.full(len(slopes), self.scale * (yy / dof if self.log_odds else 1))
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,7 @@ def problem_from(
     fitted = mean_of_priors(products * scales)
     residual_ss = float(yy - mean_of_priors(scaled) @ (2 * xy - fitted))
     return Problem(
-        (Population(statistics),), scaled, xy - fitted, residual_ss, key=(seed, 0)
+        statistics, scaled, xy - fitted, residual_ss, key=(seed, 0), sources=priors.sources
     ), scales
 
 
@@ -121,6 +125,10 @@ class Target(ABC):
     @property
     def variants(self) -> pd.DataFrame:
         return self.mapped.variants
+
+    @abstractmethod
+    def is_binary(self, trait: str) -> bool:
+        """Whether it trains on the 0/1 scale of cases and controls."""
 
     @abstractmethod
     def frequency(self, executor: Executor, splits: Splits | None, rows: Ints) -> Floats:

@@ -1,4 +1,4 @@
-"""Simulated cohorts with LD, in two ancestries."""
+"""Genotypes in independent blocks, which give tests and benchmarks a known layout of LD."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,0 +1,36 @@
+"""Solvers on a problem, with the place that their results go to, and their random streams."""
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gptl_dask.methods.base import Candidates, Problem, Random
+from gptl_dask.types import Singles
+
+Sink: TypeAlias = Callable[[Mapping[int, list[Singles]]], Mapping[int, Any]]
+"""Runs in a task. It gets each solver's results for each core of a run, by the solver's number."""
+
+
+@dataclass(frozen=True)
+class Job:
+    problem: Problem
+    solvers: Sequence[Candidates]
+    sink: Callable[[slice], Sink]  # The sink for a range of variants.
+    gather: Callable[[int, slice, Any], object]  # Gets what the sinks return, in genome order.
+
+
+def stream(key: tuple[int, ...], solver: Candidates, segment: int, turn: int) -> Random:
+    """Segment −1 is the genome as a whole. The generator is made only if it is wanted."""
+    generator: list[np.random.Generator] = []
+
+    def random() -> np.random.Generator:
+        if not generator:
+            candidate = zlib.crc32(type(solver).__name__.encode())
+            bits = np.random.SFC64([*key, candidate, segment + 1, turn])
+            generator.append(np.random.Generator(bits))
+        return generator[0]
+
+    return random

@@ -1,0 +1,34 @@
+"""The accuracy of scores in some of a cohort's people."""
+
+import numpy as np
+import pandas as pd
+
+from gptl_dask.tuning import binary, metrics
+from gptl_dask.tuning.judge import Judge
+from gptl_dask.types import Floats, Ints
+from gptl_dask.workflows.cohort import People
+
+COLUMNS = ["score", "set", "n", "r", "r2", "r2_se", "slope"]
+
+
+def in_order(table: pd.DataFrame, columns: list[str] = COLUMNS) -> pd.DataFrame:
+    """These columns, and then those that a binary trait adds."""
+    return table[[*columns, *(name for name in binary.COLUMNS if name in table)]]
+
+
+def measure(
+    people: People, trait: str, samples: Ints, scores: Floats, label: str, *, paired: bool = False
+) -> pd.DataFrame:
+    """A row for each column of the samples' `scores`. `label` names them in an error."""
+    adjustment = people.adjustment(samples)
+    y, own = adjustment.trait(people.traits[trait][samples], label), adjustment.scores(scores)
+    table = metrics.accuracy(Judge.of(y), own, len(y), adjustment.dof)
+    if paired:
+        table = table.join(metrics.intervals(y, own, adjustment.dof))
+    if (status := people.cases(trait)) is None:
+        return table
+    cases, prevalence = status[samples], people.prevalence.get(trait)
+    r2 = table["r2"].to_numpy()
+    liability = binary.liability_r2(r2, prevalence, cases.mean()) if prevalence else np.nan
+    measures = binary.measures(cases, adjustment.trait_basis, own)
+    return table.drop(columns="slope").join(measures).assign(liability_r2=liability)

@@ -1,0 +1,241 @@
+"""A whole study, from its config."""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from gptl_dask.errors import GptlError
+from gptl_dask.execution.executor import Executor, executing
+from gptl_dask.formats.output import check_folder, new_folder, safe_names, staging, write_table
+from gptl_dask.formats.weights import weights_table
+from gptl_dask.methods import METHODS
+from gptl_dask.passes.moments import moments
+from gptl_dask.types import Floats, StrPath
+from gptl_dask.workflows.accuracy import COLUMNS, in_order
+from gptl_dask.workflows.plan import Plan
+from gptl_dask.workflows.results import provenance
+from gptl_dask.workflows.studies import discovery, genome_wide, thresholded
+from gptl_dask.workflows.studies.config import (
+    Config,
+    Discovery,
+    GenomeWide,
+    Thresholded,
+    read_config,
+)
+from gptl_dask.workflows.studies.study import Inputs, Score, Study
+from gptl_dask.workflows.studies.testing import MOST_WEIGHTS, tested
+
+log = logging.getLogger(__name__)
+
+_KIND = "a study"
+_FILES = ("accuracy.tsv", "repeats.tsv", "run.json")
+_PIPELINES: dict[type, Any] = {
+    Thresholded: thresholded,
+    GenomeWide: genome_wide,
+    Discovery: discovery,
+}
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    """`plan` is what a dry run prints, and then the tables are empty."""
+
+    plan: str
+    accuracy: pd.DataFrame = field(default_factory=pd.DataFrame)
+    repeats: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
+
+
+def _plan(config: Config) -> Plan:
+    if unknown := [name for name in config.methods if name not in METHODS]:
+        raise GptlError(f"methods has {unknown[0]!r}, and the methods are {', '.join(METHODS)}.")
+    names, settings = list(config.methods), config.settings
+    if isinstance(config, Discovery):
+        if needy := [name for name in names if METHODS[name].transfers]:
+            raise GptlError(f"methods has {needy[0]}, which takes a prior: use pipeline gptl-2.")
+    else:
+        names.append("brr")
+    if isinstance(config, Thresholded) and "ldpred2" in names and "p" not in settings:
+        settings = {"ldpred2.p": "auto"} | settings
+    if isinstance(config, GenomeWide) and config.prior_windows[1] > config.prior_windows[0]:
+        raise GptlError("prior_windows is a window's size, and then its core, which is no larger.")
+    studies = sum(not hasattr(source, "weights") for source in config.sources.values())
+    try:
+        plan = Plan.of(names, settings, len(config.sources), False, studies)
+    except GptlError as error:
+        raise GptlError(str(error).replace("--set ", "set.")) from None
+    return replace(plan, studies=0, entries=[replace(e, required=False) for e in plan.entries])
+
+
+def _described(inputs: Inputs, plan: Plan) -> str:
+    config, people = inputs.config, inputs.target.people
+    trains = not isinstance(config, Discovery)
+    lines = [
+        f"Pipeline {config.__struct_config__.tag} on {len(inputs.markers.variants):,} variants"
+    ]
+    for name, source in config.sources.items():
+        site = inputs.cohorts.get(name)
+        kind = "GWAS results" if hasattr(source, "gwas") else "weights"
+        if site:
+            shared = np.count_nonzero(site.panel.rows >= 0)
+            kind = f"{len(site.people.chosen):,} samples, with {shared:,} of those variants"
+        lines.append(f"Source {name}: {kind}")
+    for trait in config.traits:
+        splits = inputs.splits(people, [trait], 0, trains=trains)
+        sets = {"train": len(splits.final) * trains, "tune": sum(map(len, splits.held_out))}
+        sets["test"] = len(splits.test)
+        counts = ", ".join(f"{count:,} {use}" for use, count in sets.items() if count)
+        kind = "binary" if people.cases(trait) is not None else "log" * (trait in config.log)
+        lines.append(f"Trait {trait}{f' ({kind})' * bool(kind)}: in the target, {counts}")
+    lines.append(f"Methods: {', '.join(plan.names)}")
+    if isinstance(config, Thresholded):
+        lines.append(f"Thresholds: {', '.join(f'{p:g}' for p in config.thresholds)}")
+    steps = [*_PIPELINES[type(config)].STEPS, *["One pass that tests the scores"] * trains]
+    lines += [f"{k + 1}. {step}" for k, step in enumerate(steps)]
+    return "\n".join([*lines, f"Splits: {config.repeats}", f"Results: {config.out}"])
+
+
+@dataclass
+class _Record:
+    """What has been found so far. Only the first split's scores are written."""
+
+    folders: dict[str, Path]
+    tables: list[pd.DataFrame] = field(default_factory=list)
+    fits: dict[str, Any] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)
+
+    def add(
+        self, study: Study, trait: str, scores: list[Score], measured: pd.DataFrame, mean: Floats
+    ) -> None:
+        counts = [np.count_nonzero(score.weights) for score in scores]
+        table = measured.assign(trait=trait, repeat=study.repeat + 1, variants=counts)
+        if isinstance(study.inputs.config, Thresholded):
+            table["threshold"] = [score.threshold for score in scores]
+        self.tables.append(table)
+        for score in scores if study.repeat == 0 else ():
+            rows = score.rows[score.weights != 0]
+            suffix = f".p{score.threshold:g}" if score.threshold else ""
+            variants = study.inputs.markers.variants.iloc[rows]
+            weights = weights_table(variants, score.weights[score.weights != 0], mean[rows] / 2)
+            if len(rows):
+                self.write(trait, f"{score.name.replace(':', '.')}{suffix}.tsv.gz", weights)
+
+    def write(self, trait: str, name: str, table: pd.DataFrame, blank: str = "NA") -> None:
+        self.folders[trait].mkdir(exist_ok=True)
+        write_table(self.folders[trait] / name, table, blank=blank)
+
+
+def _one_split(study: Study, record: _Record) -> None:
+    config, site = study.inputs.config, study.target
+    design = site.people.design([site.people.having([])])
+    mean = np.nan_to_num(moments(study.executor, site.whole.panel, design, "Frequencies").mean[0])
+    waiting: dict[str, list[Score]] = {}
+
+    def flush() -> None:
+        for found in tested(study, waiting, mean) if waiting else ():
+            record.add(study, *found, mean)
+        waiting.clear()
+
+    for trait in (trait for trait in config.traits if trait not in record.errors):
+        try:
+            with staging(study.executor.folder) as folder:
+                own = replace(study, executor=replace(study.executor, folder=folder))
+                outcome = _PIPELINES[type(config)].scores_of(own, config, trait)
+        except GptlError as error:
+            log.warning("%s failed: %s", trait, error)
+            record.errors[trait] = str(error)
+            continue
+        record.fits.setdefault(trait, outcome.fits)
+        analysed = [*study.cohorts.values(), *[site] * (not outcome.accuracy)]
+        for each in analysed if study.repeat == 0 else ():
+            record.write(trait, f"gwas.{each.whole.name}.tsv.gz", each.table(trait), "#NA")
+        if outcome.accuracy:
+            measured = pd.concat(outcome.accuracy).set_index("score")
+            measured = measured.loc[[score.name for score in outcome.scores]].reset_index()
+            record.add(study, trait, outcome.scores, measured, mean)
+            continue
+        waiting[trait] = outcome.scores
+        pending = [len(score.rows) for scores in waiting.values() for score in scores]
+        if min(sum(pending), len(mean)) * len(pending) > MOST_WEIGHTS:
+            flush()
+    flush()
+
+
+def _all_splits(executor: Executor, inputs: Inputs, plan: Plan, record: _Record) -> None:
+    config, target = inputs.config, inputs.target
+    filters, layout = inputs.fitting.filters, inputs.layout
+    cohorts = {
+        name: site.training(executor, site.people.chosen, filters, layout, config.seed)
+        for name, site in inputs.cohorts.items()
+    }
+    trains = not isinstance(config, Discovery)
+    for repeat in range(config.repeats if trains else 1):
+        with staging(executor.folder) as folder:
+            own = replace(executor, folder=folder)
+            samples = inputs.splits(target.people, [], repeat, trains=trains).final
+            site = target.training(own, samples, filters, layout, config.seed + repeat)
+            _one_split(Study(inputs, own, plan, site, cohorts, repeat), record)
+
+
+def _tables(record: _Record) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The mean over the splits, and each split's figures."""
+    each = pd.concat(record.tables, ignore_index=True)
+    keys = [key for key in ("trait", "threshold", "score", "set") if key in each]
+    each = in_order(each, ["repeat", *keys, "variants", *COLUMNS[2:]])
+    each = each[~each["trait"].isin(list(record.errors))]
+    mean = each.drop(columns="repeat").groupby(keys, sort=False).mean(skipna=False).reset_index()
+    counts = [name for name in ("variants", "n", "cases") if name in mean]
+    return mean.assign(**{name: mean[name].round().astype("Int64") for name in counts}), each
+
+
+def run(
+    config: StrPath | Mapping[str, Any],
+    *,
+    dry_run: bool = False,
+    threads: int | None = None,
+    cluster: Any = None,
+    work: StrPath | None = None,
+) -> StudyResult:
+    """Run the study that a TOML file describes, or a mapping with the same keys.
+
+    Every input is opened and checked first. If a trait fails, the others are written, and then
+    there is an error.
+    """
+    study = read_config(config)
+    plan, out = _plan(study), Path(study.out)
+    files = [study.target, *study.sources.values()]
+    paths = [x for section in files for x in msgspec.structs.astuple(section) if isinstance(x, str)]
+    check_folder(out, _KIND, paths)
+    inputs = Inputs.of(study)
+    description = _described(inputs, plan)
+    if dry_run:
+        return StudyResult(description)
+    with (
+        new_folder(out, _KIND, paths) as stage,
+        executing(threads, cluster, work or out) as executor,
+    ):
+        names = safe_names(study.traits, _FILES)
+        record = _Record({t: stage / name for t, name in zip(study.traits, names, strict=True)})
+        _all_splits(executor, inputs, plan, record)
+        failure = " ".join(f"{trait}: {error}" for trait, error in record.errors.items())
+        if len(record.errors) == len(study.traits):
+            raise GptlError(failure)
+        accuracy, repeats = _tables(record)
+        write_table(stage / "accuracy.tsv", accuracy)
+        if repeats["repeat"].max() > 1:
+            write_table(stage / "repeats.tsv", repeats)
+        facts = {"config": msgspec.to_builtins(study), "fits": record.fits, "failed": record.errors}
+        text = json.dumps(provenance() | facts, indent=2)
+        (stage / "run.json").write_text(text + "\n", encoding="utf-8")
+    if failure:
+        raise GptlError(
+            f"{len(record.errors)} of {len(study.traits)} traits failed, and the others are in "
+            f"{out}. {failure}"
+        )
+    return StudyResult(description, accuracy, repeats)

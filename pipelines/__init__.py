@@ -1,0 +1,1 @@
+"""The papers' simulation studies, as scripts on the public API."""
