@@ -309,7 +309,7 @@ def test_a_source_must_not_have_the_targets_people(data, tmp_path):
 @pytest.mark.parametrize(
     ("script", "scale", "changes"),
     [
-        ("gptl_simulation", 0.004, {"CORRELATIONS": (0.95, 0.6), "SIZES": (50_000,)}),
+        ("gptl_simulation", 0.01, {"CORRELATIONS": (0.95, 0.6), "SIZES": (50_000,)}),
         (
             "prscsx_simulation",
             0.003,
