@@ -47,15 +47,17 @@ def score_error(found, expected, counts):
 @pytest.mark.parametrize(
     ("phi", "name", "theirs", "exact"),
     [
-        (1e-4, "1e-04", (0.045, 0.18), (0.013, 0.037, 0.037)),
-        (None, "auto", (0.035, 0.15), (0.023, 0.095, 0.061)),
+        (1e-4, "1e-04", (0.045, 0.18), (0.016, 0.046, 0.053)),
+        (None, "auto", (0.035, 0.15), (0.028, 0.118, 0.076)),
     ],
 )
 def test_the_reference_runs(cli, shared, tmp_path, phi, name, theirs, exact):
     """`theirs` is how far the original's default run is from its long one, in EUR and AFR.
 
-    The long one has an error too: 40,000 iterations of the exact block sampler are `exact` from it,
-    in those two and in the meta-analysis.
+    The long one has an error too. `exact` is 1.25 times its distance from 40,000 iterations of the
+    exact block sampler, in those two and in the meta-analysis. At the fixed φ, the meta-analysis
+    varies too much for one run to set a bound: 15 runs of 15,000 were 0.029 to 0.081 away, and the
+    bound is their root mean square.
     """
     folder, genotypes = shared / "reference/prscsx", shared / "data/1kg-chr22/phase1_chr22"
     words = [
@@ -78,10 +80,7 @@ def test_the_reference_runs(cli, shared, tmp_path, phi, name, theirs, exact):
         scores = gptl.score(genotypes, files, keep=f"{genotypes}.pop.tsv:super_pop={people}")
         reference, default, long = twins.residuals(scores.iloc[:, 2:].to_numpy()).T
         assert twins.distance(default, reference) < theirs[k]
-        gap, allowed = twins.distance(long, reference), 1.25 * exact[2 if kind == "META" else k]
-        if kind == "META" and allowed <= gap < theirs[k] / 3:
-            pytest.xfail(f"the long meta-analysed score is {gap:.3f} away, and not {allowed:.3f}")
-        assert gap < allowed
+        assert twins.distance(long, reference) < exact[2 if kind == "META" else k]
 
 
 @pytest.mark.parametrize("phi", [1e-4, None])
