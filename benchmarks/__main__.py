@@ -9,6 +9,7 @@ from benchmarks import (
     passes,
     prscsx,
     reading,
+    scale,
     solvers,
     summary_tuning,
     whole_fit,
@@ -28,6 +29,12 @@ JOBS = {
         summary_tuning.splitting,
         solvers.solvers,
         whole_fit.fit,
+        scale.million,
+        scale.samples,
+        scale.variants,
+        scale.workers,
+        scale.whole_matrix,
+        scale.projection,
     )
 }
 

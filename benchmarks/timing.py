@@ -51,6 +51,12 @@ def gptl(*words: object, repeats: int = 1) -> Cost:
     return command(sys.executable, "-m", "gptl_dask", "--quiet", *words, repeats=repeats)
 
 
+def command_output(*words: object) -> str:
+    return subprocess.check_output(
+        [sys.executable, "-m", "gptl_dask", "-q", *map(str, words)], text=True
+    )
+
+
 def report(job: str, ours: Cost, peer: str = "", theirs: Cost | None = None) -> None:
     line = f"{job:<44} {ours.seconds:9.4f} s"
     line += f" {ours.gigabytes:5.2f} GB" if ours.gigabytes else " " * 9

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from gptl_dask.errors import GptlError
 
 if TYPE_CHECKING:
+    from gptl_dask.execution.executor import dry_run
     from gptl_dask.stores.base import open_store
     from gptl_dask.workflows.arrays import Solutions, bmm, gdes, get_cor, get_ss, pr
     from gptl_dask.workflows.calls import open_calls
+    from gptl_dask.workflows.combine import combine
     from gptl_dask.workflows.convert import convert
     from gptl_dask.workflows.demo import demo
     from gptl_dask.workflows.evaluate import evaluate
@@ -25,13 +27,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BlockMatrix", "Fit", "GptlError", "Simulation", "Solutions", "StudyResult", "TraitsFailed",
-    "bmm", "convert", "demo", "evaluate", "fit", "gdes", "get_cor", "get_ss", "gwas", "info",
-    "open_calls", "open_store", "pr", "prscs", "prscsx", "read_xx", "run", "score", "simulate",
-    "stats",
+    "bmm", "combine", "convert", "demo", "dry_run", "evaluate", "fit", "gdes", "get_cor", "get_ss",
+    "gwas", "info", "open_calls", "open_store", "pr", "prscs", "prscsx", "read_xx", "run", "score",
+    "simulate", "stats",
 ]  # fmt: skip
 
 # Names load on first use, so that `gptl --help` does not wait for Numba and pandas.
 _HOMES = {
+    "dry_run": "execution.executor",
     "open_store": "stores.base",
     "open_calls": "workflows.calls",
     "prscs": "workflows.prscsx",

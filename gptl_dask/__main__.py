@@ -2,4 +2,5 @@
 
 from gptl_dask.cli.main import main
 
-main(prog_name="gptl")
+if __name__ == "__main__":  # A worker process imports this module too.
+    main(prog_name="gptl")

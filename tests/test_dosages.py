@@ -12,7 +12,7 @@ from pandas.testing import assert_frame_equal
 import gptl_dask as gptl
 import twins
 from benchmarks.cohorts import variant_table
-from gptl_dask.kernels import dosages
+from gptl_dask.kernels import buffers, dosages
 from gptl_dask.kernels.ld import times
 from gptl_dask.passes import crossproducts
 from gptl_dask.passes.design import make_design
@@ -69,11 +69,11 @@ def test_each_folds_statistics_equal_recomputation(
         "blocks": blocks(np.unique([0, 1 % p, *rng.integers(p, size=3)]), p),
         "windows": windows(variant_table(p, 2), p // 3 + 2, p // 5 + 1),
     }[kind]
-    monkeypatch.setattr(crossproducts, "_TASK_ENTRIES", 1000)
-    monkeypatch.setattr(crossproducts, "_HELD_DOSAGES", 1)
-    paths = [tmp_path / str(split) for split in range(4)]
+    monkeypatch.setattr(crossproducts, "TASK_ENTRIES", 1000)
+    monkeypatch.setattr(buffers, "SMALL", 0)
+    monkeypatch.setattr(buffers, "left", lambda: 0)
     full = design.with_responses(y)
-    stored, found = crossproducts.store_ld(executor, panel, segments, full, paths)
+    stored, found = crossproducts.store_ld(executor, panel, segments, full)
     assert_array_equal(moments(executor, panel, full, "").xy, found.xy)
 
     for split, own in enumerate(rows):

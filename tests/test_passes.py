@@ -72,11 +72,8 @@ def test_each_folds_statistics_equal_recomputation(
     }[kind]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(crossproducts, "_TASK_ENTRIES", 1000)
-        paths = [folder / str(split) for split in range(4)]
-        stored, found = crossproducts.store_ld(
-            executor, panel, segments, design.with_responses(y), paths
-        )
+        patch.setattr(crossproducts, "TASK_ENTRIES", 1000)
+        stored, found = crossproducts.store_ld(executor, panel, segments, design.with_responses(y))
 
     for split, own in enumerate(rows):
         x = twins.adjusted(counts[own], standard[own])

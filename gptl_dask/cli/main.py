@@ -1,8 +1,8 @@
 """The `gptl` program."""
 
 import logging
+import os
 import signal
-import sys
 from functools import partial
 from typing import Any
 
@@ -10,11 +10,15 @@ import click
 
 import gptl_dask
 from gptl_dask.cli import options
-from gptl_dask.cli.options import given, option
+from gptl_dask.cli.options import call, given, option
 from gptl_dask.cli.printing import show
 from gptl_dask.cli.prscs import prscs, prscsx
 from gptl_dask.cli.studies import run, simulate
 from gptl_dask.errors import GptlError
+
+
+def _end(number: int, _: object) -> None:
+    raise KeyboardInterrupt(number)
 
 
 class _Program(click.Group):
@@ -23,6 +27,14 @@ class _Program(click.Group):
             return super().invoke(context)
         except GptlError as error:
             raise click.ClickException(str(error)) from None
+        except KeyboardInterrupt as stop:
+            # All is tidied by now, but Python would wait for the threads that are in a kernel.
+            click.echo("Stopped.", err=True)
+            os._exit(128 + (stop.args[0] if stop.args else signal.SIGINT))
+        except MemoryError:
+            raise click.ClickException(
+                "Out of memory. Say how much there is with --memory."
+            ) from None
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -49,10 +61,10 @@ def main(context: click.Context, quiet: bool) -> None:
     log.addHandler(handler)
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     context.call_on_close(lambda: log.removeHandler(handler))
-    # A scheduler or a closed terminal ends a job by signal. Exiting removes the temporary files.
+    # A scheduler or a closed terminal ends a job by signal. That is taken as Ctrl-C.
     for number in (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP")):
         if number and signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, lambda received, _: sys.exit(128 + received))
+            signal.signal(number, _end)
             context.call_on_close(partial(signal.signal, number, signal.SIG_DFL))
 
 
@@ -73,7 +85,7 @@ def demo(**values: Any) -> None:
 @options.execution
 def convert(**values: Any) -> None:
     """Copy genotypes into a Zarr store."""
-    gptl_dask.convert(**given(values))
+    call(gptl_dask.convert, values)
 
 
 @main.command()
@@ -96,7 +108,7 @@ def info(path: str, **values: Any) -> None:
 @options.execution
 def gwas(**values: Any) -> None:
     """Regress traits on one variant at a time."""
-    gptl_dask.gwas(**given(values))
+    call(gptl_dask.gwas, values)
 
 
 @main.command()
@@ -112,7 +124,18 @@ def gwas(**values: Any) -> None:
 @options.execution
 def stats(**values: Any) -> None:
     """Store X'X and X'y. Without --pheno, an LD panel."""
-    gptl_dask.stats(**given(values))
+    call(gptl_dask.stats, values)
+
+
+@main.command()
+@click.argument("stores", metavar="STORE...", nargs=-1, required=True)
+@option("--out", "STORE", "The store to write.", required=True)
+@options.min_overlap
+@options.chain
+@options.execution
+def combine(**values: Any) -> None:
+    """Add the statistics stores of several sites."""
+    call(gptl_dask.combine, values)
 
 
 @main.command()
@@ -172,7 +195,7 @@ def stats(**values: Any) -> None:
 @options.execution
 def fit(no_ensemble: bool, no_gwas_qc: bool, **values: Any) -> None:
     """Fit, tune, combine and test a score: the main job."""
-    fits = gptl_dask.fit(ensemble=not no_ensemble, gwas_qc=not no_gwas_qc, **given(values))
+    fits = call(gptl_dask.fit, values, ensemble=not no_ensemble, gwas_qc=not no_gwas_qc)
     for trait, result in fits.items():
         if len(fits) > 1:
             click.echo(f"\n{trait}")
@@ -205,7 +228,7 @@ def score(weights: tuple[str, ...], more: tuple[str, ...], **values: Any) -> Non
         for name in more
     ):
         raise click.UsageError("--genotypes takes one fileset. Repeat it, or write 'chr{chrom}'.")
-    gptl_dask.score(weights=weights + more, **given(values))
+    call(gptl_dask.score, values, weights=weights + more)
 
 
 @main.command()

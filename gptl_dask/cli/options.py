@@ -1,10 +1,13 @@
 """Options that mean the same wherever they occur. Defaults live in the functions that take them."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import click
 
+import gptl_dask
+
+R = TypeVar("R")
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -132,14 +135,14 @@ filters = together(
     option("--max-missing", "X", "Most missing calls, as a share. [default: 0.1]", type=float),
 )
 build = option("--build", "NAME", "The genome build of the genotypes or the target.")
-matching = together(
-    option(
-        "--min-overlap", "X", "Least share of a table's weight that must match. [default: 0.5]",
-        type=float,
-    ),
-    build,
-    option("--chain", "FILE", "A UCSC chain file, for inputs on another genome build."),
-)  # fmt: skip
+min_overlap = option(
+    "--min-overlap",
+    "X",
+    "Least share of a table's weight that must match. [default: 0.5]",
+    type=float,
+)
+chain = option("--chain", "FILE", "A UCSC chain file, for inputs on another genome build.")
+matching = together(min_overlap, build, chain)
 gwas_columns = together(
     option(
         "--columns", "ROLE=COLUMN,...", "Columns of the GWAS, such as effect_allele=A2,beta=B.",
@@ -148,7 +151,9 @@ gwas_columns = together(
     option("--n", "N", "The GWAS's sample size, or CASES,CONTROLS."),
 )  # fmt: skip
 layout = together(
-    option("--blocks", "HOW", "LD blocks: auto (default), dense, chromosome or a BED file."),
+    option(
+        "--blocks", "HOW", "LD blocks: auto (default), dense, chromosome, a BED file or a store."
+    ),
     option(
         "--windows",
         "SIZE,CORE",
@@ -158,8 +163,20 @@ layout = together(
 )
 seed = option("--seed", "N", "For splits and samplers. [default: 1]", type=click.IntRange(0))
 threads = option("--threads", "N", "[default: the cores allotted]", type=int)
+cluster = option("--cluster", "WHERE", "local, a FILE.toml for a batch system, or an address.")
 execution = together(
     threads,
-    option("--cluster", "ADDRESS", "A Dask scheduler to run the tasks on."),
-    option("--work", "DIR", "Where to put temporary files. [default: the output's folder]"),
+    option("--memory", "SIZE", "Such as 8GB. [default: 80% of what this job is allowed]"),
+    cluster,
+    option("--work", "DIR", "Where to put work files. [default: the output's folder]"),
+    click.option("--dry-run", is_flag=True, help="Print what the job would take, and stop."),
 )
+
+
+def call(function: Callable[..., R], values: dict[str, Any], **more: Any) -> R:
+    """With the options that were given. A dry run prints its estimate and exits."""
+    values = given(values) | more
+    if values.pop("dry_run"):
+        click.echo(gptl_dask.dry_run(function, **values))
+        raise click.exceptions.Exit
+    return function(**values)

@@ -6,7 +6,7 @@ import click
 
 import gptl_dask
 from gptl_dask.cli import options
-from gptl_dask.cli.options import Decorator, given, listing, option, together
+from gptl_dask.cli.options import Decorator, call, listing, option, together
 
 
 def _switch(flag: str, text: str) -> Decorator:
@@ -27,7 +27,7 @@ _sampler = together(
     option("--chrom", "K,...", "[default: all that the inputs share]", parse=listing(int)),
     _switch("--write_pst", "Write posterior draws in place of their mean."),
     options.seed,
-    options.threads,
+    options.execution,
 )
 
 
@@ -42,7 +42,7 @@ _sampler = together(
 @_sampler
 def prscsx(**values: Any) -> None:
     """Run PRS-CSx, with the options and files of PRScsx.py."""
-    gptl_dask.prscsx(**given(values))
+    call(gptl_dask.prscsx, values)
 
 
 @click.command()
@@ -55,4 +55,4 @@ def prscsx(**values: Any) -> None:
 @_sampler
 def prscs(**values: Any) -> None:
     """Run PRS-CS, with the options and files of PRScs.py."""
-    gptl_dask.prscs(**given(values))
+    call(gptl_dask.prscs, values)

@@ -56,6 +56,7 @@ def _fileset(text: str) -> tuple[str, str]:
 @option("--traits", "N", "Independent traits. [default: 1]", type=int)
 @options.seed
 @options.threads
+@options.cluster
 def simulate(**values: Any) -> None:
     """Simulate cohorts of several ancestries, and their traits."""
     gptl_dask.simulate(**given(values))
@@ -63,9 +64,6 @@ def simulate(**values: Any) -> None:
 
 @click.command()
 @click.argument("config", metavar="CONFIG.toml")
-@click.option(
-    "--dry-run", is_flag=True, help="Check the config and the inputs, and print the plan."
-)
 @options.execution
 def run(**values: Any) -> None:
     """Run one of the papers' studies, over many traits."""

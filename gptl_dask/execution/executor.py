@@ -1,83 +1,191 @@
-"""Runs tasks on Dask, and hands back their results in order."""
+"""Runs the steps of a job within its memory, in a fixed order, and only once."""
 
+import logging
+import shutil
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial, wraps
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-import dask.local
-import dask.threaded
 from dask.system import CPU_COUNT
 
-from gptl_dask.errors import GptlError
+from gptl_dask.errors import GptlError, ResourceError
 from gptl_dask.execution.blas import single_threaded_blas
+from gptl_dask.execution.budget import PROCESS, Budget, Cost, gigabytes, size_of
+from gptl_dask.execution.journal import Journal
 from gptl_dask.execution.progress import progress
-from gptl_dask.execution.remote import run_remotely
-from gptl_dask.formats.output import staging
+from gptl_dask.execution.values import digest
+from gptl_dask.execution.workers import Task, Threads, Workers
+from gptl_dask.formats.claims import WORK, SpoiltWork, claimed, staging
 from gptl_dask.types import StrPath
 
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
 R = TypeVar("R")
+
+MOST_SUMS = 64
+"""That reach the main process from one step. Workers add up the results before that."""
+
+_rehearsing: ContextVar[bool] = ContextVar("rehearsing", default=False)
+
+
+class _Rehearsed(GptlError):
+    """Ends a dry run. Its message is the estimate."""
+
+
+def dry_run(command: Callable[..., object], *arguments: Any, **options: Any) -> str:
+    """Check a command's inputs, and say what it would take. Nothing is computed or submitted."""
+    token = _rehearsing.set(True)
+    try:
+        command(*arguments, **options)
+    except _Rehearsed as estimate:
+        return str(estimate)
+    finally:
+        _rehearsing.reset(token)
+    raise TypeError(f"{command.__name__} has no dry run.")
+
+
+def resumable(command: Callable[P, R]) -> Callable[P, R]:
+    """Start the command over if what an earlier run left turns out not to serve."""
+
+    @wraps(command)
+    def attempt(*arguments: P.args, **options: P.kwargs) -> R:
+        try:
+            return command(*arguments, **options)
+        except SpoiltWork:
+            log.warning("The work of an earlier run cannot be used, so this one starts over")
+        return command(*arguments, **options)
+
+    return attempt
+
+
+def _listed(task: Task) -> list[Any]:
+    return [task()]
 
 
 @dataclass(frozen=True)
 class Executor:
-    """A task is a `partial` of a module's function. It must not change its arguments."""
+    """A task is a `partial` of a module's function. It must not change its arguments.
 
-    folder: Path  # Private to this run, seen by all workers, and removed at the end.
-    threads: int
-    client: Any = None
+    A run that goes on from another skips finished tasks, so only tasks may read work files.
+    """
 
-    def each(
-        self, label: str, tasks: Sequence[Callable[[], R]], consume: Callable[[R], object]
-    ) -> None:
-        """Give each result to `consume`, in the order of the tasks whichever finishes first."""
-        if not tasks:
-            return
-        with progress(label, len(tasks)) as advance:
+    journal: Journal
+    budget: Budget
+    workers: Workers
+    _places: list[Path] = field(default_factory=list)
 
-            def take(result: R, _previous: None = None) -> None:
-                consume(result)
-                advance()
+    @property
+    def folder(self) -> Path:
+        """Private to this run, and seen by all workers."""
+        return self.journal.folder
 
-            if self.client is not None:
-                run_remotely(self.client, self.folder, tasks, take)
-                return
-            graph: dict[Any, Any] = {("taken", -1): None}
-            for index, task in enumerate(tasks):
-                graph["task", index] = (task,)
-                graph["taken", index] = (take, ("task", index), ("taken", index - 1))
-            last = ("taken", len(tasks) - 1)
-            if self.threads == 1:
-                dask.local.get_sync(graph, last)
-                return
-            # Leaving the pool waits for running tasks, so none outlives an error.
-            with ThreadPoolExecutor(self.threads) as pool:
-                dask.threaded.get(graph, last, pool=pool)
+    def place(self, *contents: Any) -> Path:
+        """A folder for work files. `contents` is all that they depend on, but for earlier steps."""
+        path = self.folder / self.journal.name(*contents)
+        path.mkdir(exist_ok=True)
+        self._places.append(path)
+        return path
+
+    @contextmanager
+    def scope(self) -> Iterator["Executor"]:
+        """An executor whose places are removed when its part of the job is over."""
+        own = replace(self, _places=[])
+        yield own
+        for path in own._places:
+            shutil.rmtree(path, ignore_errors=True)
+
+    def free_disk(self) -> int:
+        """With what this job has already written, so that a rerun makes the same choices."""
+        used = sum(path.stat().st_size for path in self.folder.parent.rglob("*"))
+        return shutil.disk_usage(self.folder).free + used
+
+    def has_room(self, size: float) -> bool:
+        return size < shutil.disk_usage(self.folder).free or size < self.free_disk()
+
+    def needs(self, each: float, what: str) -> None:
+        """From here on, a task may hold this many bytes."""
+        self.budget.task = max(self.budget.task, each)
+        self.workers.fit(what)
+
+    def admit(self, cost: Cost) -> None:
+        """Every command calls this before its first step."""
+        self.budget.tables = cost.tables
+        try:
+            self.needs(cost.task, "This job")
+            if not self.has_room(cost.disk):
+                free = self.free_disk()
+                raise ResourceError(
+                    f"This job needs about {gigabytes(cost.disk)} of disk, and {gigabytes(free)} "
+                    f"are free for {self.folder}. Free some, or choose another disk with --work."
+                )
+        except ResourceError as error:
+            if _rehearsing.get():
+                raise GptlError(f"{error}\n\n{self._estimate(cost)}") from None
+            raise
+        if _rehearsing.get():
+            raise _Rehearsed(self._estimate(cost))
+
+    def _estimate(self, cost: Cost) -> str:
+        seconds = cost.wall(self.workers.cores, remote=not isinstance(self.workers, Threads))
+        return (
+            f"Memory: {gigabytes(PROCESS + cost.tables)} in the main process, and "
+            f"{gigabytes(cost.task)} for each task\n"
+            f"Disk: {gigabytes(cost.disk)} needed, {gigabytes(cost.cache)} more used if there is "
+            f"room, and {gigabytes(cost.read)} read\n"
+            f"Time: about {seconds / 60:,.1f} minutes on {self.workers.cores:,} cores, in "
+            f"{cost.tasks:,.0f} tasks, if the disk keeps up\n{self.workers.describe()}"
+        )
+
+    def _step(self, label: str, tasks: Sequence[Task], group: int, *, appends: bool) -> Any:
+        step = self.journal.step(tasks, appends=appends)
+        if groups := [tasks[top : top + group] for top in range(step.done, len(tasks), group)]:
+            with progress(label, len(tasks), step.done) as advance:
+
+                def take(count: int, result: Any) -> None:
+                    step.take(count, result)
+                    advance(count)
+
+                self.workers.run(label, groups, take)
+        return step.total
 
     def map(self, label: str, tasks: Sequence[Callable[[], R]]) -> list[R]:
-        results: list[R] = []
-        self.each(label, tasks, results.append)
-        return results
+        return self._step(label, [partial(_listed, t) for t in tasks], 1, appends=True) or []
+
+    def total(self, label: str, tasks: Sequence[Callable[[], R]]) -> R | None:
+        """The results, added as `values.add` does. Only their number decides the order."""
+        found: R = self._step(label, tasks, len(tasks) // MOST_SUMS + 1, appends=False)
+        return found
 
 
 @contextmanager
 def executing(
-    threads: int | None = None, cluster: Any = None, work: StrPath | None = None
+    threads: int | None = None,
+    cluster: Any = None,
+    work: StrPath | None = None,
+    memory: str | float | None = None,
+    home: Path | None = None,
 ) -> Iterator[Executor]:
-    """Dask's threads, or `cluster`: a `distributed.Client` or a scheduler's address."""
+    """`home` is the folder that was `claimed` for the output. With one, the run can be resumed."""
     if threads is not None and threads < 1:
         raise GptlError(f"--threads {threads}: at least one is needed.")
+    budget = Budget(None if memory is None else size_of(memory, "--memory"), threads or CPU_COUNT)
     with ExitStack() as stack:
-        folder = stack.enter_context(staging(Path(work or gettempdir())))
+        keeps = home is not None
+        if home is None:
+            home = stack.enter_context(staging(Path(work or gettempdir())))
+        elif work:
+            home = stack.enter_context(claimed(Path(work), digest(home)))
+        (folder := home / WORK).mkdir(exist_ok=True)
         stack.enter_context(single_threaded_blas())
-        if isinstance(cluster, str):
-            from distributed import Client  # Slow to import.
+        workers: Workers = Threads(budget, folder)
+        if cluster is not None:
+            from gptl_dask.execution.remote import remote_workers  # Slow to import.
 
-            try:
-                cluster = stack.enter_context(Client(cluster, set_as_default=False))
-            except (OSError, ValueError) as error:
-                raise GptlError(f"Cannot reach a Dask scheduler at {cluster}: {error}") from None
-        yield Executor(folder, threads or CPU_COUNT, cluster)
+            workers = stack.enter_context(remote_workers(cluster, budget, home))
+        yield Executor(Journal(folder, keeps), budget, workers)

@@ -15,20 +15,21 @@ _QUICK = 1.0
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[], object]]:
-    """Gives a function to call as each of `total` tasks ends. Quick steps print nothing."""
+def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], object]]:
+    """Gives a function that counts finished tasks. Quick steps print nothing."""
     started = reported = time.monotonic()
-    done = 0
 
-    def line() -> None:
+    def line(count: int) -> None:
         nonlocal done, reported
-        done += 1
+        done += count
         if done < total and time.monotonic() - reported >= SECONDS_BETWEEN_LINES:
             reported = time.monotonic()
             log.info("%s: %d of %d tasks", label, done, total)
 
     if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
-        with tqdm(desc=label, total=total, unit="task", leave=False, delay=_QUICK / 4) as bar:
+        with tqdm(
+            desc=label, total=total, initial=done, unit="task", leave=False, delay=_QUICK / 4
+        ) as bar:
             yield bar.update
     else:
         yield line

@@ -1,23 +1,43 @@
 """Tasks on a `distributed` cluster. Large arrays go by way of the work folder."""
 
 import io
+import logging
 import pickle
+import re
+import shutil
+import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
+from distributed import KilledWorker, get_worker
+from distributed.comm.core import CommClosedError
+from distributed.system import MEMORY_LIMIT
 
+from gptl_dask.errors import ResourceError
 from gptl_dask.execution.blas import single_threaded_blas
+from gptl_dask.execution.budget import PROCESS, USABLE, Budget
+from gptl_dask.execution.clusters import Cluster, cluster_of
+from gptl_dask.execution.journal import program
+from gptl_dask.execution.values import add
+from gptl_dask.execution.workers import Take, Task
+from gptl_dask.kernels import buffers
 from gptl_dask.stores import scratch
 from gptl_dask.types import Array
 
-R = TypeVar("R")
+log = logging.getLogger(__name__)
 
-_LARGE_BYTES = 16_384
+# Arrays go in a file if they are above the first size, or above the second and in several tasks.
+_LARGE_BYTES, _SHARED_BYTES = 65_536, 8192
+_SECONDS_BETWEEN_LOOKS = 1.0
+_SECONDS_BETWEEN_LINES = 60.0
 
 
 class _Spiller:
@@ -25,18 +45,19 @@ class _Spiller:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.written: dict[int, tuple[Array, str]] = {}
+        self.seen: dict[int, tuple[Array, str | None]] = {}  # Holding an array keeps its id unique.
 
     def address(self, value: object) -> str | None:
-        if not isinstance(value, np.ndarray) or value.nbytes < _LARGE_BYTES:
+        if not isinstance(value, np.ndarray) or value.nbytes < _SHARED_BYTES:
             return None
-        if id(value) not in self.written:
-            path = self.folder / uuid4().hex
-            scratch.save(path, value)
-            self.written[id(value)] = value, str(path)  # Holding the array keeps its id unique.
-        return self.written[id(value)][1]
+        known, path = self.seen.get(id(value), (None, None))
+        if not path and (known is not None or value.nbytes > _LARGE_BYTES):
+            path = str(self.folder / uuid4().hex)
+            scratch.save(Path(path), value)
+        self.seen[id(value)] = value, path
+        return path
 
-    def dumps(self, task: Callable[[], object]) -> bytes:
+    def dumps(self, task: Task) -> bytes:
         address, buffer = self.address, io.BytesIO()
 
         class Pickler(pickle.Pickler):
@@ -57,27 +78,106 @@ class _Unpickler(pickle.Unpickler):
         return _spilled(path)
 
 
-def _run(payload: bytes) -> Any:
+def _run(payload: bytes, source: str, folder: Path, held: float) -> Any:
+    worker = get_worker()
+    if source != program():
+        raise ResourceError(f"The worker {worker.address} has another version of gptl-dask.")
+    if not folder.is_dir():
+        raise ResourceError(
+            f"The worker {worker.address} cannot see {folder}. Put it on a shared disk with --work."
+        )
+    limit = USABLE * (worker.memory_manager.memory_limit or MEMORY_LIMIT)
+    allowance = (limit - PROCESS) / worker.state.nthreads - held
     task = _Unpickler(io.BytesIO(payload)).load()
-    with single_threaded_blas():
+    with single_threaded_blas(), buffers.allowing(lambda: allowance, Path(worker.local_directory)):
         return task()
 
 
-def run_remotely(
-    client: Any, folder: Path, tasks: Sequence[Callable[[], R]], consume: Callable[[R], None]
-) -> None:
-    """A few tasks per thread are in flight, so that finished results never pile up."""
-    spiller = _Spiller(folder)
-    window = 4 * max(sum(client.nthreads().values()), 1)
-    flying: deque[Any] = deque()
-    try:
-        for task in tasks:
-            flying.append(client.submit(_run, spiller.dumps(task), pure=False))
-            if len(flying) >= window:
-                consume(flying.popleft().result())
-        while flying:
-            consume(flying.popleft().result())
-    finally:
-        client.cancel(list(flying))
-        for _, path in spiller.written.values():
-            Path(path).unlink()
+def _sum(*results: Any) -> Any:
+    return reduce(add, results)
+
+
+@dataclass
+class Remote:
+    """The cluster starts with the first task, and so after the inputs have been checked."""
+
+    cluster: Cluster
+    budget: Budget
+    home: Path
+    stack: ExitStack
+
+    @cached_property
+    def client(self) -> Any:
+        return self.stack.enter_context(self.cluster.connected())
+
+    @property
+    def cores(self) -> int:
+        return self.cluster.cores or max(sum(self.client.nthreads().values()), 1)
+
+    def fit(self, what: str) -> None:
+        self.cluster.fit(what)
+
+    def describe(self) -> str:
+        return self.cluster.describe()
+
+    def _result(self, future: Any) -> Any:
+        began = last_seen = said = time.monotonic()
+        while True:
+            try:
+                return future.result(_SECONDS_BETWEEN_LOOKS)
+            except TimeoutError:
+                if future.done():
+                    return future.result()
+            now = time.monotonic()
+            if self.client.nthreads():
+                last_seen = now
+            began += _SECONDS_BETWEEN_LOOKS * (last_seen != now)
+            self.cluster.tend(alone=now - last_seen, stuck=now - began)
+            if now - max(last_seen, said) >= _SECONDS_BETWEEN_LINES:
+                log.info("Waiting for a worker, for %.0f minutes now", (now - last_seen) / 60)
+                said = now
+
+    def run(self, label: str, groups: Sequence[Sequence[Task]], take: Take) -> None:
+        """A few tasks per thread are in flight, so that finished results never pile up."""
+        client, name = self.client, re.sub("[^a-z]+", "_", label.lower())
+        (folder := self.home / "sent" / uuid4().hex).mkdir(parents=True)
+        spiller, window = _Spiller(folder), 1 + 4 * self.cores // len(groups[0])
+        common = program(), folder, self.budget.task
+        flying: deque[tuple[int, Any]] = deque()
+
+        def submit(function: Any, *arguments: Any) -> Any:
+            return client.submit(
+                function, *arguments, key=f"{name}{function.__name__}-{uuid4().hex}"
+            )
+
+        def land() -> None:
+            take(flying[0][0], self._result(flying[0][1]))
+            flying.popleft()
+
+        try:
+            for group in groups:
+                futures = [submit(_run, spiller.dumps(task), *common) for task in group]
+                flying.append((len(group), submit(_sum, *futures) if group[1:] else futures[0]))
+                if len(flying) > window:
+                    land()
+            while flying:
+                land()
+        except KilledWorker as error:
+            raise ResourceError(
+                f"{label}: one task has lost {error.allowed_failures + 1} workers. They may have "
+                "too little memory, or their jobs may have been killed."
+            ) from None
+        except (CommClosedError, CancelledError) as error:
+            raise ResourceError(f"{label}: the scheduler is lost ({error}).") from None
+        except ImportError as error:
+            raise ResourceError(f"The cluster lacks a package that it needs: {error}.") from None
+        finally:
+            for _, future in flying:
+                future.release()
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def remote_workers(given: Any, budget: Budget, home: Path) -> Iterator[Remote]:
+    with ExitStack() as stack:
+        yield Remote(cluster_of(given, budget, home), budget, home, stack)

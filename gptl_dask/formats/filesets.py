@@ -76,6 +76,10 @@ class FileCalls:
     def dosages(self) -> bool:
         return any(reader.dosages for reader in self.readers)
 
+    @property
+    def paths(self) -> list[str]:
+        return [reader.stamp.path for reader in self.readers]
+
     def read(self, rows: Ints) -> Bytes:
         edges = pairwise(np.searchsorted(rows, self.starts))
         pieces = [self._read(k, rows[a:b]) for k, (a, b) in enumerate(edges) if a < b]

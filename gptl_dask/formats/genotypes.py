@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -32,6 +32,9 @@ class Calls(Protocol):
 
     @property
     def dosages(self) -> bool: ...
+
+    @property
+    def paths(self) -> list[str]: ...
 
     def read(self, rows: Ints) -> Bytes:
         """These variants, which ascend: as dosage bytes, or else in the layout of a `.bed`."""
@@ -64,11 +67,14 @@ class Stamp:
     path: str
     size: int
     modified: int
+    touched: int = field(compare=False)  # A copy can keep the old time above, but not this one.
 
     @classmethod
     def of(cls, path: StrPath) -> "Stamp":
         status = os.stat(path)  # noqa: PTH116
-        return cls(str(Path(path).resolve()), status.st_size, status.st_mtime_ns)
+        return cls(
+            str(Path(path).resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        )
 
     def check(self) -> None:
         try:

@@ -4,7 +4,6 @@ import gzip
 import hashlib
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,33 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gptl_dask.errors import GptlError
+from gptl_dask.formats.claims import PREFIX, claimed
 
 _RECEIPT = ".gptl-files"
 
 
-@contextmanager
-def staging(folder: Path) -> Iterator[Path]:
-    """A private folder inside `folder`, removed afterwards with any empty folders made for it.
-
-    Entering it proves that the output is writable, so commands do that before their long work.
-    """
-    made = [parent for parent in (folder, *folder.parents) if not parent.exists()]
-    stage = None
-    try:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            stage = Path(tempfile.mkdtemp(prefix=".gptl-", dir=folder)).resolve()
-        except OSError as error:
-            raise GptlError(
-                f"Cannot write in {folder}: {error.strerror}. Choose a writable folder."
-            ) from None
-        yield stage
-    finally:
-        if stage:
-            shutil.rmtree(stage, ignore_errors=True)
-        for parent in made:
-            with suppress(OSError):
-                parent.rmdir()
+def emptied(folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    return folder
 
 
 def foreign(path: Path, kind: str) -> GptlError:
@@ -58,20 +39,21 @@ def _digest(path: Path) -> bytes:
 
 @contextmanager
 def new_table(path: Path) -> Iterator[Path]:
-    """Where to write a table that then moves to `path`.
+    """Where to write a table that then moves to `path`. That is in a `claimed` folder.
 
     A table of scores looks just like one of traits, so a hidden file beside it keeps its checksum.
     Only a table that still has that checksum is replaced.
     """
     receipt = path.parent / f".{path.name}.gptl"
-    if path.exists() and not (
-        path.is_file() and receipt.exists() and receipt.read_bytes() == _digest(path)
-    ):
+    known = [_digest(path)] if path.is_file() else []
+    if path.exists() and not (known and receipt.exists() and known[0] in receipt.read_bytes()):
         raise foreign(path, "an unchanged table")
-    with staging(path.parent) as stage:
-        yield stage / path.name
-        receipt.write_bytes(_digest(stage / path.name))
-        (stage / path.name).replace(path)
+    with claimed(path.parent, path.name) as home:
+        yield (new := home / f"new{path.suffix}")
+        # A run that is killed between the two moves leaves a table that is known as its own.
+        receipt.write_bytes(b"\n".join([_digest(new), *known]))
+        new.replace(path)
+        receipt.write_bytes(_digest(path))
 
 
 def check_folder(folder: Path, kind: str, inputs: Iterable[str]) -> list[Path]:
@@ -85,17 +67,20 @@ def check_folder(folder: Path, kind: str, inputs: Iterable[str]) -> list[Path]:
         found, *names = (folder / _RECEIPT).read_text(encoding="utf-8").splitlines()
         if found == kind:
             return [folder / name for name in names]
-    if folder.exists() and any(not entry.name.startswith(".gptl-") for entry in folder.iterdir()):
+    if folder.exists() and any(not entry.name.startswith(PREFIX) for entry in folder.iterdir()):
         raise foreign(folder, f"an empty folder or {kind}")
     return []
 
 
 @contextmanager
 def new_folder(folder: Path, kind: str, inputs: Sequence[str]) -> Iterator[Path]:
-    """Where to write files that then replace those of an earlier result. Other files stay."""
+    """Where to write files that then replace those of an earlier result. Other files stay.
+
+    That is in a `claimed` folder.
+    """
     check_folder(folder, kind, inputs)
-    with staging(folder) as stage:
-        yield stage
+    with claimed(folder, "") as home:
+        yield (stage := emptied(home / "new"))
         earlier = check_folder(folder, kind, inputs)
         names = [path.relative_to(stage) for path in stage.rglob("*") if path.is_file()]
         for path in (folder / name for name in names):

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError, examples
+from gptl_dask.formats.genotypes import Stamp
 from gptl_dask.formats.text import read_table
 from gptl_dask.formats.variant_columns import read_variants
 from gptl_dask.types import Array, Floats, Ints, Singles
@@ -41,15 +42,17 @@ def _opened(path: str) -> Iterator[Any]:
 class Block:
     """Some variants of one block of a file."""
 
-    place: tuple[str, str]  # The file, and the group in it.
+    place: tuple[Stamp, str]  # The file, and the group in it.
     rows: Ints
     sign: Floats  # −1 where the file's LD is for the other allele.
 
     def correlations(self) -> Singles:
-        path, group = self.place
+        stamp, group = self.place
+        path = stamp.path
         with _opened(path) as file:
             matrix = np.asarray(file[group]["ldblk"]).astype(np.float32)
             matrix = matrix.take(self.rows, axis=0).take(self.rows, axis=1)
+        stamp.check()
         if not (np.abs(matrix) <= 1.01).all():
             raise GptlError(f"{path}: {group} holds values that are not correlations.")
         half = (self.sign * 0.5**0.5).astype(np.float32)
@@ -62,7 +65,7 @@ class PrscsPanel:
 
     variants: pd.DataFrame
     frequency: Floats
-    groups: list[tuple[str, str]]  # Each block's file and name.
+    groups: list[tuple[Stamp, str]]  # Each block's file and name.
     group: Ints  # For each variant.
     row: Ints
     sign: Floats
@@ -129,7 +132,7 @@ def read_prscs(name: str, chromosomes: Sequence[int] = ()) -> PrscsPanel:
                 if len(ids := file[group]["snplist"]):
                     if file[group]["ldblk"].shape != (len(ids), len(ids)):
                         raise ValueError(f"the LD of {group} does not fit its list of variants")
-                    groups.append((path, group))
+                    groups.append((Stamp.of(path), group))
                     lists.append(ids[:].astype(str))
     if not lists:
         raise GptlError(f"{name} has no LD{' for those chromosomes' if chromosomes else ''}.")

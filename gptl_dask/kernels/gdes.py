@@ -8,6 +8,7 @@ sums start afresh each sweep, so float32 rounding does not build up.
 
 import numpy as np
 
+from gptl_dask.kernels import buffers
 from gptl_dask.kernels.jit import helper, kernel
 from gptl_dask.kernels.ld import PANEL, Ld, diagonal
 from gptl_dask.kernels.simd import fma, load, splat, store, total
@@ -32,17 +33,14 @@ def _panel_steps(ld: Ld, step: float) -> Singles:
 
 
 @kernel
-def _squares(ld: Ld, last: int) -> Singles:
+def _fill_squares(ld: Ld, last: int, squares: Singles) -> None:
     """The matrix as 8 × 8 squares, in the order in which a sweep reads them."""
-    panels, width = len(ld.matrix) // PANEL, ld.matrix.shape[1]
-    count = panels * (last // PANEL) if ld.implicit else panels * (panels + 1) // 2
-    squares, at = np.empty(_SQUARE * count, np.float32), 0
+    width, at = ld.matrix.shape[1], 0
     for top in range(0, ld.size, PANEL):
         for column in range(0 if ld.implicit else top, last, PANEL):
             for row in range(top, top + PANEL):
                 store(squares, at, load(ld.matrix, row * width + column, 32))
                 at += PANEL
-    return squares
 
 
 @helper
@@ -85,17 +83,24 @@ def _add_rows(squares: Singles, at: int, first: int, last: int, w: Singles, imag
         at += _SQUARE
 
 
-@kernel
 def descend(ld: Ld, residual: Singles, step: float, stops: Ints) -> Singles:
     """d = b − b0 after each number of sweeps in `stops`, which ascend.
 
     A sweep is d[j] += step·(r[j] − X'X[j]·d), for j in order, where r = X'(y − X b0). The path
     is NaN if it has run away, as it does where X'X is not positive semi-definite.
     """
+    panels, last = len(ld.matrix) // PANEL, ld.matrix.shape[ld.implicit]
+    count = panels * (last // PANEL) if ld.implicit else panels * (panels + 1) // 2
+    return _descend(ld, last, buffers.zeros(_SQUARE * count), residual, step, stops)
+
+
+@kernel
+def _descend(
+    ld: Ld, last: int, squares: Singles, residual: Singles, step: float, stops: Ints
+) -> Singles:
     size, rows = ld.size, len(ld.matrix)
-    last = ld.matrix.shape[1] if ld.implicit else rows
-    path = np.empty((len(stops), size), np.float32)
-    steps, squares = _panel_steps(ld, step), _squares(ld, last)
+    path, steps = np.empty((len(stops), size), np.float32), _panel_steps(ld, step)
+    _fill_squares(ld, last, squares)
     effects, pull = np.zeros(rows, np.float32), np.zeros(rows, np.float32)
     image, work, done = np.zeros(last, np.float32), np.empty(PANEL, np.float32), 0
     for j in range(size):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gptl_dask.kernels import buffers
 from gptl_dask.kernels.jit import helper, kernel
 from gptl_dask.kernels.simd import fma, load, splat, store, total
 from gptl_dask.types import Array, Ints, Singles
@@ -17,6 +18,7 @@ from gptl_dask.types import Array, Ints, Singles
 PANEL = 8
 LANES = 8
 """Chains that a sampler runs side by side."""
+_BAND = 1024
 
 
 class Ld(NamedTuple):
@@ -26,10 +28,9 @@ class Ld(NamedTuple):
     implicit: bool
 
 
-@kernel
 def _blank(size: int, width: int, implicit: bool) -> Ld:
     rows = -(-size // PANEL) * PANEL
-    matrix = np.zeros((rows, -(-width // 16) * 16), np.float32)
+    matrix = buffers.zeros(rows, -(-width // 16) * 16)
     return Ld(matrix, np.zeros((rows, PANEL), np.float32), size, implicit)
 
 
@@ -42,14 +43,17 @@ def _fill_panels(ld: Ld) -> None:
 
 @kernel
 def _mirror(triangle: Singles, offsets: Ints, matrix: Singles) -> None:
-    for top in range(0, len(offsets), 16):
-        rows = range(top, min(top + 16, len(offsets)))
-        for j in rows:
+    """A band of rows is finished before the next, since the matrix may be on disk."""
+    size = len(offsets)
+    for top in range(0, size, _BAND):
+        end = min(top + _BAND, size)
+        for j in range(top, end):
             for k in range(j + 1):
                 matrix[np.uint64(j), np.uint64(k)] = triangle[np.uint64(offsets[j] + k)]
-        for k in range(min(top + 16, len(offsets))):
-            for j in range(max(top, k + 1), min(top + 16, len(offsets))):
-                matrix[np.uint64(k), np.uint64(j)] = matrix[np.uint64(j), np.uint64(k)]
+        for left in range(top, size, 16):
+            for j in range(top, min(end, left + 16)):
+                for k in range(max(left, j + 1), min(left + 16, size)):
+                    matrix[np.uint64(j), np.uint64(k)] = triangle[np.uint64(offsets[k] + j)]
 
 
 def from_triangle(triangle: Singles, offsets: Ints) -> Ld:

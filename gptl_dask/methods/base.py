@@ -183,6 +183,10 @@ class Method(ABC):
     automatic: ClassVar[bool] = True
     """Whether `auto` runs it."""
 
+    def effort(self, options: Options, dense: bool) -> tuple[float, float]:
+        """For estimates: its candidates, and its time in sweeps of the mixture's sampler."""
+        return 20, options.get("iterations", [1200])[0]
+
     def check(self, options: Options) -> None:  # noqa: B027
         """Refuse options that are each allowed, but not together."""
 

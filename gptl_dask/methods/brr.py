@@ -59,6 +59,10 @@ class Brr(Bmm):
         "r2": Parameter("between 0 and 1, or auto", lambda x: 0 < x < 1, learnable=True)
     }
 
+    def effort(self, options: Options, dense: bool) -> tuple[float, float]:
+        learns = AUTO in options.get("r2", [AUTO] * dense)
+        return super().effort(options, dense) if learns else (8, 20)
+
     def solvers(
         self, problem: Problem, options: Options, settings: list[Setting]
     ) -> list[Candidates]:

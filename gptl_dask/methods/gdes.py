@@ -54,6 +54,10 @@ class Gdes(Method):
     name = "gdes"
     parameters = {"iterations": whole(0), "learning_rate": POSITIVE}  # noqa: RUF012
 
+    def effort(self, options: Options, dense: bool) -> tuple[float, float]:
+        stops = options.get("iterations", range(ITERATIONS + 1))
+        return len(stops), max(stops) * (0.4 if dense else 0.15)
+
     def is_fixed(self, options: Options, shape: Shape) -> bool:
         return len(options.get("iterations", ())) == 1 and len(options.get("learning_rate", ())) < 2
 

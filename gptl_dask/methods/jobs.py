@@ -10,8 +10,11 @@ import numpy as np
 from gptl_dask.methods.base import Candidates, Problem, Random
 from gptl_dask.types import Singles
 
-Sink: TypeAlias = Callable[[Mapping[int, list[Singles]]], Mapping[int, Any]]
-"""Runs in a task. It gets each solver's results for each core of a run, by the solver's number."""
+Sink: TypeAlias = Callable[[Mapping[int, Singles]], dict[int, Any]]
+"""Runs in a task. It gets each solver's results for the cores of a run, by the solver's number.
+
+What it returns is added over the runs: arrays are summed, and lists joined.
+"""
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,6 @@ class Job:
     problem: Problem
     solvers: Sequence[Candidates]
     sink: Callable[[slice], Sink]  # The sink for a range of variants.
-    gather: Callable[[int, slice, Any], object]  # Gets what the sinks return, in genome order.
 
 
 def stream(key: tuple[int, ...], solver: Candidates, segment: int, turn: int) -> Random:

@@ -33,6 +33,15 @@ def populations(problem: Problem) -> list[Population]:
     return [Population("target", problem.target, np.arange(size), np.ones(size)), *problem.sources]
 
 
+def held_bytes(problem: Problem, variants: int) -> float:
+    """By a chromosome of this many variants: every population's triangles, twice, and a block."""
+    held = 0.0
+    for each in populations(problem):
+        sizes = each.statistics.segments.sizes.clip(max=min(variants, _LARGEST_BLOCK))
+        held += 4 * variants * float(sizes @ sizes / sizes.sum()) + 8 * float(sizes.max()) ** 2
+    return held
+
+
 def _blocks(statistics: Statistics, rows: Ints, sign: Floats) -> Iterator[Singles]:
     ld = statistics.ld
     if not isinstance(ld, Correlations):

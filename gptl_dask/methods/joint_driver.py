@@ -1,18 +1,18 @@
 """Runs joint solvers by chromosome, and hands their results to the sinks by the target's runs."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 
 from gptl_dask.execution.executor import Executor
 from gptl_dask.methods.base import Population
 from gptl_dask.methods.jobs import Job, Sink, stream
-from gptl_dask.methods.joint import Chromosome, JointSolver, populations
+from gptl_dask.methods.joint import Chromosome, JointSolver, held_bytes, populations
 from gptl_dask.stores import scratch
 from gptl_dask.types import Ints
 
@@ -31,46 +31,43 @@ def _fit(
         scratch.save(file, effects[:, None, part])
 
 
-def _sink(files: Mapping[int, Sequence[Path]], sink: Sink) -> Mapping[int, Any]:
-    return sink({number: [scratch.load(file)[0] for file in own] for number, own in files.items()})
+def _sink(files: Mapping[int, Sequence[Path]], sink: Sink) -> dict[int, Any]:
+    loaded = {number: [scratch.load(file)[0] for file in own] for number, own in files.items()}
+    return sink({number: np.concatenate(own, axis=-1) for number, own in loaded.items()})
 
 
-def solve_jointly(executor: Executor, jobs: Sequence[Job], label: str) -> None:
-    """Results wait on disk, cut wherever a chromosome or a run ends."""
+def solve_jointly(executor: Executor, jobs: Sequence[Job], label: str) -> list[dict[int, Any]]:
+    """What each job's sinks add up to. Results wait on disk, cut where a chromosome or run ends."""
     segments, loci = jobs[0].problem.target.segments, jobs[0].problem.loci
     assert loci is not None
     chromosomes = np.flatnonzero(np.diff(loci >> 40, prepend=-2, append=-2)).tolist()
-    runs, stem = [segments.cores(run) for run in segments.runs()], uuid4().hex
-    cuts = list(pairwise(sorted({*chromosomes, *(run.start for run in runs)})))
+    runs = [segments.cores(run) for run in segments.runs()]
+    cuts = sorted({*chromosomes, *(run.start for run in runs)})
+    executor.needs(held_bytes(jobs[0].problem, int(max(np.diff(chromosomes)))), "A chromosome's LD")
 
-    def files(j: int, number: int, start: int, stop: int) -> dict[Path, slice]:
-        return {
-            executor.folder / f"{stem}-{j}-{number}.{a}": slice(a - start, b - start)
-            for a, b in cuts
-            if start <= a < stop
-        }
+    with executor.scope() as own:
+        place = own.place([(job.problem, job.solvers) for job in jobs])
 
-    fits, sinks = [], []
-    for j, job in enumerate(jobs):
-        solvers = {n: s for n, s in enumerate(job.solvers) if isinstance(s, JointSolver)}
-        studied, key = populations(job.problem), job.problem.key
-        for k, (start, stop) in enumerate(pairwise(chromosomes)):
-            own = [each[start:stop] for each in studied]
-            fits += [
-                partial(_fit, own, loci[start:stop], solver, key, k, files(j, number, start, stop))
-                for number, solver in solvers.items()
-            ]
-        for run in runs:
-            saved = {number: list(files(j, number, run.start, run.stop)) for number in solvers}
-            sinks.append(partial(_sink, saved, job.sink(run)))
-    executor.map(f"{label} by chromosome", fits)
-    owners = ((job, run) for job in jobs for run in runs)
+        def files(j: int, number: int, start: int, stop: int) -> dict[Path, slice]:
+            inside = cuts[bisect_left(cuts, start) : bisect_left(cuts, stop) + 1]
+            return {
+                place / f"{j}-{number}-{a}": slice(a - start, b - start)
+                for a, b in pairwise(inside)
+            }
 
-    def take(sunk: Mapping[int, Any]) -> None:
-        job, run = next(owners)
-        for number, value in sunk.items():
-            job.gather(number, run, value)
-
-    executor.each("Collecting", sinks, take)
-    for file in executor.folder.glob(f"{stem}-*"):
-        file.unlink()
+        fits, sinks = [], list[list[Any]]()
+        for j, job in enumerate(jobs):
+            solvers = {n: s for n, s in enumerate(job.solvers) if isinstance(s, JointSolver)}
+            studied, key = populations(job.problem), job.problem.key
+            for k, (start, stop) in enumerate(pairwise(chromosomes)):
+                part = [each[start:stop] for each in studied]
+                fits += [
+                    partial(_fit, part, loci[start:stop], solver, key, k, files(j, n, start, stop))
+                    for n, solver in solvers.items()
+                ]
+            saved = [{n: list(files(j, n, run.start, run.stop)) for n in solvers} for run in runs]
+            sinks.append(
+                [partial(_sink, *each) for each in zip(saved, map(job.sink, runs), strict=True)]
+            )
+        own.map(f"{label} by chromosome", fits)
+        return [own.total("Collecting", tasks) or {} for tasks in sinks]

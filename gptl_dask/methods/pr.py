@@ -91,6 +91,11 @@ class Pr(Method):
         "steps": whole(2, grid=False),
     }
 
+    def effort(self, options: Options, dense: bool) -> tuple[float, float]:
+        alphas = options.get("alpha", ALPHAS)
+        steps = len(options.get("lambda", ())) or options.get("steps", [LAMBDAS])[0]
+        return len(alphas) * steps, 20 + np.count_nonzero(alphas) * steps
+
     def is_fixed(self, options: Options, shape: Shape) -> bool:
         return all(len(options.get(name, ())) == 1 for name in ("alpha", "lambda"))
 

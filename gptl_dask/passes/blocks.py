@@ -31,6 +31,10 @@ def _crossing(panel: Panel, first: Ints, design: Design, diagonal: Floats, noise
     return crossing_ld(band[0], first, len(panel) - len(first), diagonal, noise)
 
 
+def _cuts(cost: Floats) -> Ints:
+    return best_cuts(cost, LARGEST_BLOCK, _PER_ENTRY, _PER_ENTRY * _SMALLEST**2)
+
+
 def _dof(design: Design) -> int:
     return max(len(design.samples) - design.basis.shape[1], 1)
 
@@ -57,12 +61,9 @@ def find_blocks(
     for (lo, _, b), piece in zip(spans, executor.map("LD blocks", tasks), strict=True):
         shared[:, lo:b] += piece
     cost = np.append(0, np.cumsum(shared[0] - shared[1])[:-1]).clip(0).round(6)
-    starts = np.concatenate(
-        [
-            a + best_cuts(cost[a:b], LARGEST_BLOCK, _PER_ENTRY, _PER_ENTRY * _SMALLEST**2)
-            for a, b in pairwise([*chromosomes, len(panel)])
-        ]
-    )
+    edges = [*chromosomes, len(panel)]
+    cuts = executor.map("Cutting", [partial(_cuts, cost[a:b]) for a, b in pairwise(edges)])
+    starts = np.concatenate([a + own for a, own in zip(chromosomes, cuts, strict=True)])
     lost = min(cost[starts].sum() / max(shared[0].sum(), 1e-9), 1.0)
     return blocks(starts, len(panel)), float(lost)
 

@@ -49,5 +49,6 @@ def _examine_run(ld: Correlations, segments: Segments, run: range, z: Floats) ->
 
 def outliers(executor: Executor, ld: Correlations, z: Floats) -> Bools:
     ld, segments = replace(ld, shrinkage=_SHRINKAGE), ld.segments
+    executor.needs(8 * float(segments.sizes.max()) ** 2, "Checking the largest block")
     tasks = [partial(_examine_run, ld, segments, run, z) for run in segments.runs()]
     return np.hstack(executor.map("Checking z-scores", tasks))

@@ -1,9 +1,10 @@
 """A panel's LD as correlations: for some of its variants, shrunk, and on a study's scale."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,11 +18,22 @@ from gptl_dask.stores.statistics import LdSource, StoredLd, write_skyline
 from gptl_dask.types import Array, Bools, Floats, Ints, Singles
 from gptl_dask.variants.segments import RUN, Segments
 
+_BAND_ENTRIES = 1 << 22
 _ROUNDING = 1e-3  # An eigenvalue of a correlation matrix that is less negative than this is 0.
 
 
+class _Banded(ABC):
+    @abstractmethod
+    def bands(self, segments: Segments, run: range) -> Iterator[Iterator[Singles]]:
+        """Each segment's rows, some at a time."""
+
+    def load(self, segments: Segments, run: range) -> Iterator[Ld]:
+        for size, bands in zip(segments.sizes_of(run), self.bands(segments, run), strict=True):
+            yield from_rows(bands, size, size, implicit=False)
+
+
 @dataclass(frozen=True)
-class Correlations:
+class Correlations(_Banded):
     """D·((1 − s)R + sI)·D, where R is the correlations of some `rows` of another X'X."""
 
     source: LdSource
@@ -44,7 +56,7 @@ class Correlations:
     def segments(self) -> Segments:
         return self.whole.among(self.rows)
 
-    def matrices(self, segments: Segments, run: range) -> Iterator[Singles]:
+    def bands(self, segments: Segments, run: range) -> Iterator[Iterator[Singles]]:
         """Each segment lies in one of the source's. Those that are near are loaded together."""
         owners = np.searchsorted(self.whole.cuts, self.rows[segments.cuts[run]], "right") - 1
         apart = (np.diff(self.whole.cuts[owners] // RUN) != 0) | (np.diff(owners) < 0)
@@ -52,20 +64,38 @@ class Correlations:
             loaded = range(owners[first], owners[last - 1] + 1)
             for owner, ld in zip(loaded, self.source.load(self.whole, loaded), strict=True):
                 for k in first + np.flatnonzero(owners[first:last] == owner):
-                    yield self._matrix(ld, self.whole.start[owner], segments.span(run[k]))
+                    yield self._bands(ld, self.whole.start[owner], segments.span(run[k]))
 
-    def _matrix(self, ld: Ld, start: int, span: slice) -> Singles:
+    def _bands(self, ld: Ld, start: int, span: slice) -> Iterator[Singles]:
         at, scale = self.rows[span] - start, self.scale[span]
         factor = (self.inverse_sd[span] * scale * (1 - self.shrinkage) ** 0.5).astype(np.float32)
-        rows = ld.matrix.take(at, axis=0)
-        matrix: Singles = rows @ rows.T if ld.implicit else rows.take(at, axis=1)
-        matrix *= factor[:, None] * factor
-        np.fill_diagonal(matrix, scale**2)
-        return matrix
+        whole, height = (
+            ld.matrix.take(at, axis=0) if ld.implicit else None,
+            _BAND_ENTRIES // len(at) + 1,
+        )
+        for top in range(0, len(at), height):
+            own = slice(top, top + height)
+            band: Singles = (
+                ld.matrix[at[own]].take(at, axis=1) if whole is None else whole[own] @ whole.T
+            )
+            band *= factor[own, None] * factor
+            np.fill_diagonal(band[:, own], scale[own] ** 2)
+            yield band
 
-    def load(self, segments: Segments, run: range) -> Iterator[Ld]:
-        for matrix in self.matrices(segments, run):
-            yield from_rows([matrix], len(matrix), len(matrix), implicit=False)
+    def matrices(self, segments: Segments, run: range) -> Iterator[Singles]:
+        for bands in map(list, self.bands(segments, run)):
+            yield np.vstack(bands) if bands[1:] else bands[0]
+
+
+@dataclass(frozen=True)
+class Summed(_Banded):
+    """The sum of several cohorts' X'X, which have the same variants."""
+
+    parts: Sequence[Correlations]
+
+    def bands(self, segments: Segments, run: range) -> Iterator[Iterator[Singles]]:
+        for each in zip(*(part.bands(segments, run) for part in self.parts), strict=True):
+            yield (reduce(np.add, own) for own in zip(*each, strict=True))
 
 
 def root(correlations: Array) -> Array:
@@ -94,10 +124,10 @@ def _store_blocks(blocks: Sequence[Block], path: Path, index: int) -> int:
 
 
 def store_blocks(
-    executor: Executor, blocks: Sequence[Block], segments: Segments, path: Path
+    executor: Executor, blocks: Sequence[Block], segments: Segments
 ) -> tuple[StoredLd, int]:
     """Copy another program's blocks. Also returns how many had negative eigenvalues set to 0."""
-    runs = segments.runs()
+    runs, path = segments.runs(), executor.place(blocks, segments)
     tasks = [
         partial(_store_blocks, blocks[run.start : run.stop], path, index)
         for index, run in enumerate(runs)

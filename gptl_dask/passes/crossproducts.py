@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 
 from gptl_dask.execution.executor import Executor
+from gptl_dask.formats.genotypes import row_bytes
+from gptl_dask.kernels import buffers
 from gptl_dask.kernels.crossprod import Adjustment, adjust
 from gptl_dask.kernels.ld import Ld, from_rows
 from gptl_dask.kernels.tiles import TILE
@@ -20,9 +21,9 @@ from gptl_dask.stores.statistics import StoredLd, row_offsets, unpack, write_sky
 from gptl_dask.types import Floats, Ints, Singles
 from gptl_dask.variants.segments import Segments
 
-_TASK_PRODUCTS = 1e11
-_TASK_ENTRIES = 1 << 21
-_HELD_DOSAGES = 1 << 29
+TASK_PRODUCTS = 1e11
+TASK_ENTRIES = 1 << 21
+_HELD_COPIES = 2.5  # Of its calls, that a tile keeps to be one side of a product.
 
 
 @dataclass(frozen=True)
@@ -52,16 +53,22 @@ def skyline(panel: Panel, first: Ints, design: Design) -> tuple[Singles, Moments
     Row i starts at column `first[i]`, which must not decrease.
     """
     start = len(panel) - len(first)
-    most = TILE * max(2, _HELD_DOSAGES // (TILE * len(design.order)))
-    if panel.calls.dosages and len(first) > most:
-        # A block's dosages may not fit in memory, so its earlier tiles are read again.
-        bands = [
-            skyline(panel[: start + top + most], first[top : top + most], design)
-            for top in range(0, len(first), most)
-        ]
-        return np.hstack([rows for rows, _ in bands]), joined([found for _, found in bands])
     offsets = row_offsets(first, start)
-    out = np.empty((len(design.member), offsets[-1]), np.float32)
+    out = buffers.zeros(len(design.member), int(offsets[-1]), beside=2)
+    # A block's calls may not fit in memory. Its earlier tiles are then read again for each band.
+    held = _HELD_COPIES * row_bytes(panel.calls) * TILE
+    most = len(first)
+    if held * len(first) > TILE * buffers.SMALL:
+        most = TILE * int(np.clip(buffers.left() / held, 1, len(first)))
+    bands = [
+        _band(panel[: start + top + most], first[top : top + most], design, offsets[top:], out)
+        for top in range(0, len(first), most)
+    ]
+    return out, joined(bands)
+
+
+def _band(panel: Panel, first: Ints, design: Design, offsets: Ints, out: Singles) -> Moments:
+    start = len(panel) - len(first)
 
     def cross(rows: _Side, columns: _Side) -> None:
         own = slice(rows.start - start, rows.stop - start)
@@ -89,7 +96,7 @@ def skyline(panel: Panel, first: Ints, design: Design) -> tuple[Singles, Moments
     for earlier in _sides(panel, int(first[0]), start, design):
         for side in held:
             cross(side, earlier)
-    return out, joined(pieces)
+    return joined(pieces)
 
 
 def row_runs(first: Ints, samples: int) -> Ints:
@@ -97,8 +104,8 @@ def row_runs(first: Ints, samples: int) -> Ints:
     entries = row_offsets(first, 0)
     # Reading and arranging a variant costs about as much as 100 of its products.
     load = np.maximum(
-        (entries + 100 * np.arange(len(entries))) * samples / _TASK_PRODUCTS,
-        entries / _TASK_ENTRIES,
+        (entries + 100 * np.arange(len(entries))) * samples / TASK_PRODUCTS,
+        entries / TASK_ENTRIES,
     )
     bounds = [0]
     while bounds[-1] < len(first):
@@ -112,7 +119,7 @@ def row_runs(first: Ints, samples: int) -> Ints:
 
 
 def _store_run(
-    panel: Panel, first: Ints, design: Design, paths: Sequence[Path], index: int
+    panel: Panel, first: Ints, design: Design, paths: Sequence[str], index: int
 ) -> Moments:
     rows, moments = skyline(panel, first, design)
     for path, row in zip(paths, rows, strict=True):
@@ -121,9 +128,13 @@ def _store_run(
 
 
 def store_ld(
-    executor: Executor, panel: Panel, segments: Segments, design: Design, paths: Sequence[Path]
+    executor: Executor, panel: Panel, segments: Segments, design: Design, path: str | None = None
 ) -> tuple[list[StoredLd], Moments]:
-    """Write each split's X'X under its path. The same pass gives the moments."""
+    """Write each split's X'X to the work folder, or one's to a store. It gives the moments too."""
+    paths = [path] if path else None
+    if not paths:
+        place = executor.place(panel, segments, design)
+        paths = [str(place / str(split)) for split in range(len(design.member))]
     first = segments.first_partner(0, len(panel))
     bounds = row_runs(first, len(design.order))
     tasks = [
@@ -131,7 +142,7 @@ def store_ld(
         for index, (a, b) in enumerate(pairwise(bounds))
     ]
     moments = joined(executor.map("Cross-products", tasks))
-    return [StoredLd(str(path), bounds) for path in paths], moments
+    return [StoredLd(each, bounds) for each in paths], moments
 
 
 @dataclass(frozen=True)

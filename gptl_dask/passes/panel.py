@@ -15,6 +15,11 @@ _READ_BYTES = 8 << 20
 _ALL_MISSING = 0b01010101
 
 
+def run_length(samples: int, dosages: bool) -> int:
+    calls, least = (1 << 26, 4) if dosages else (1 << 28, 8)
+    return TILE * int(np.clip(calls // (TILE * samples), least, 64))
+
+
 @dataclass(frozen=True)
 class Panel:
     """Variant i is row `rows[i]` of the calls, counting the other allele where `flip[i]`.
@@ -53,6 +58,5 @@ class Panel:
 
     def runs(self) -> list[slice]:
         """Tasks of about 2²⁶ bytes. No option changes them, so none changes a sum over them."""
-        calls, least = (1 << 26, 4) if self.calls.dosages else (1 << 28, 8)
-        length = TILE * int(np.clip(calls // (TILE * self.calls.n_samples), least, 64))
+        length = run_length(self.calls.n_samples, self.calls.dosages)
         return [slice(start, start + length) for start in range(0, len(self), length)]

@@ -66,10 +66,9 @@ def score_panel(
     panel, weights, mean = panel[used], weights[used], mean[used]
     unknown = (np.isnan(mean) & (weights != 0)).any()
     design = make_design(panel.calls.n_samples, [samples]) if unknown else None
-    scores = np.zeros((len(samples), weights.shape[1]))
     tasks = [
         partial(_score_run, panel[run], samples, weights[run], mean[run], design)
         for run in panel.runs()
     ]
-    executor.each(label, tasks, scores.__iadd__)
-    return scores
+    scores = executor.total(label, tasks)
+    return np.zeros((len(samples), weights.shape[1])) if scores is None else scores

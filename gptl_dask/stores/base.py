@@ -2,8 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -12,10 +12,14 @@ import numpy as np
 import pandas as pd
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import LocalStore
+from zarr.errors import ContainsArrayError
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from gptl_dask.errors import GptlError
-from gptl_dask.formats.output import foreign, staging
+from gptl_dask.errors import DamageError, GptlError
+from gptl_dask.formats import folders
+from gptl_dask.formats.claims import PREFIX
+from gptl_dask.formats.genotypes import Stamp
+from gptl_dask.formats.output import foreign
 from gptl_dask.types import Array, StrPath
 
 if TYPE_CHECKING:
@@ -24,50 +28,84 @@ if TYPE_CHECKING:
 StoreSource: TypeAlias = "StrPath | xr.Dataset"
 
 FORMAT_VERSION = 1
+_ROOT = "zarr.json"
 _TABLE_CHUNK = 1 << 19
 
 
 def damaged(path: StrPath, detail: object) -> GptlError:
-    return GptlError(f"{path} is damaged ({detail}). Delete it and make it again.")
+    remedy = "Run the command" if PREFIX in str(path) else "Delete it and make it"
+    return DamageError(f"{path} is damaged ({detail}). {remedy} again.")
 
 
-class _StrictStore(LocalStore):
+def _zarr_store(path: StrPath) -> Any:
+    if folders.is_url(path):
+        return FsspecStore.from_url(folders.absolute(path), dict(folders.OPTIONS))
+    return LocalStore(Path(path))
+
+
+class _Strict(WrapperStore[Any]):
     """Zarr reads an absent chunk as its fill value. We write every chunk, so that is damage."""
+
+    def __init__(self, path: StrPath) -> None:
+        super().__init__(_zarr_store(path).with_read_only(True))
+        self.path = path
 
     async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
         value = await super().get(key, prototype, byte_range)
         if value is None and "c" in key.split("/"):
-            raise damaged(self.root, f"{key} is missing")
+            raise damaged(self.path, f"{key} is missing")
         return value
 
 
+@dataclass(frozen=True)
+class Seal:
+    """A store as it was when it was opened. Tasks hold one, so new contents make new tasks."""
+
+    version: str
+    mark: Stamp | None  # A store by URL is never replaced in place.
+
+    @classmethod
+    def of(cls, path: StrPath) -> "Seal":
+        mark = None if folders.is_url(path) else Stamp.of(Path(path, _ROOT))
+        return cls(folders.version(path), mark)
+
+    def check(self) -> None:
+        if self.mark:
+            self.mark.check()
+
+
 def open_array(path: StrPath, name: str, mode: str = "r") -> "zarr.Array[Any]":
-    try:
-        array = zarr.open_array(
-            _StrictStore(Path(path), read_only=True) if mode == "r" else LocalStore(Path(path)),
-            path=name,
-            mode=mode,
-            zarr_format=3,
-        )
-    except (ValueError, FileNotFoundError):
-        raise damaged(path, f"{name} cannot be opened") from None
+    with folders.reaching(path):
+        try:
+            store = _Strict(path) if mode == "r" else _zarr_store(path)
+            array = zarr.open_array(store, path=name, mode=mode, zarr_format=3)
+        except (ValueError, KeyError, TypeError, FileNotFoundError):
+            raise damaged(path, f"{name} cannot be opened") from None
     return array.with_config({"write_empty_chunks": True})
 
 
 def read_array(path: StrPath, name: str, selection: Any = slice(None)) -> Array:
-    try:
-        return np.asarray(open_array(path, name)[selection])
-    except ValueError:
-        raise damaged(path, f"{name} fails its checksum") from None
+    with folders.reaching(path):
+        try:
+            return np.asarray(open_array(path, name)[selection])
+        except ValueError:
+            raise damaged(path, f"{name} fails its checksum") from None
+
+
+def _root(path: StrPath) -> Any:
+    with folders.opened(path) as (files, folder):
+        return json.loads(files.cat_file(f"{folder}/{_ROOT}"))
+
+
+def array_names(path: StrPath) -> list[str]:
+    listed = _root(path)["consolidated_metadata"]["metadata"]
+    return [name for name, node in listed.items() if node["node_type"] == "array"]
 
 
 def verify(path: StrPath) -> int:
     """Read every chunk of every array. Returns how many there are."""
-    listed = json.loads((Path(path) / "zarr.json").read_bytes())["consolidated_metadata"][
-        "metadata"
-    ]
     count = 0
-    for name in (name for name, node in listed.items() if node["node_type"] == "array"):
+    for name in array_names(path):
         array = open_array(path, name)
         for start in range(0, array.shape[0], array.chunks[0]):
             read_array(path, name, slice(start, start + array.chunks[0]))
@@ -82,18 +120,34 @@ def create_array(
     shape: Sequence[int],
     chunks: Sequence[int],
     dtype: Any,
+    *,
+    keep: bool = False,
 ) -> "zarr.Array[Any]":
-    """Only text is compressed: calls and floats shrink too little to repay the slower reads."""
-    return zarr.create_array(
-        LocalStore(Path(path) / name),
-        shape=tuple(shape),
-        chunks=tuple(max(size, 1) for size in chunks),
-        dtype=dtype,
-        compressors=[ZstdCodec(level=1), Crc32cCodec()] if dtype is str else [Crc32cCodec()],
-        dimension_names=dimensions,
-        overwrite=True,
-        config={"write_empty_chunks": True},
-    )
+    """With `keep`, one that another attempt at the same work has begun is used as it is.
+
+    Only text is compressed: calls and floats shrink too little to repay the slower reads.
+    """
+    with folders.reaching(path):
+        try:
+            return zarr.create_array(
+                _zarr_store(f"{path}/{name}"),
+                shape=tuple(shape),
+                chunks=tuple(max(size, 1) for size in chunks),
+                dtype=dtype,
+                compressors=[ZstdCodec(level=1), Crc32cCodec()]
+                if dtype is str
+                else [Crc32cCodec()],
+                dimension_names=dimensions,
+                overwrite=not keep,
+                config={"write_empty_chunks": True},
+            )
+        except ContainsArrayError:
+            return open_array(path, name, "r+")
+
+
+def create_group(path: StrPath, name: str) -> None:
+    with folders.reaching(path):
+        zarr.open_group(_zarr_store(f"{path}/{name}"), mode="a", zarr_format=3)
 
 
 def write_arrays(path: StrPath, arrays: Mapping[str, tuple[Sequence[str], Any]]) -> None:
@@ -102,7 +156,8 @@ def write_arrays(path: StrPath, arrays: Mapping[str, tuple[Sequence[str], Any]])
         values = np.ascontiguousarray(data)  # Zarr scrambles text that is in Fortran order.
         chunks = [min(size, _TABLE_CHUNK) for size in values.shape]
         dtype = str if values.dtype.kind in "OUT" else values.dtype
-        create_array(path, name, dimensions, values.shape, chunks, dtype)[...] = values
+        with folders.reaching(path):
+            create_array(path, name, dimensions, values.shape, chunks, dtype)[...] = values
 
 
 def variant_arrays(variants: pd.DataFrame) -> dict[str, tuple[Sequence[str], Any]]:
@@ -139,7 +194,7 @@ def read_variants(path: StrPath) -> pd.DataFrame:
 def attributes(path: StrPath) -> dict[str, Any]:
     """Those of a store that this package wrote, or nothing."""
     try:
-        found = json.loads((Path(path) / "zarr.json").read_bytes())["attributes"]
+        found = _root(path)["attributes"]
     except (OSError, ValueError, KeyError, TypeError):
         return {}
     return dict(found) if "gptl_format" in found else {}
@@ -149,7 +204,8 @@ def check(path: StrPath, kind: str | None = None) -> dict[str, Any]:
     """The attributes of a finished store of this kind."""
     found = attributes(path)
     if not found:
-        state = "is not a store from gptl" if Path(path).exists() else "does not exist"
+        with folders.opened(path) as (files, folder):
+            state = "is not a store from gptl" if files.exists(folder) else "does not exist"
         raise GptlError(f"{path} {state}.")
     if kind and found["gptl_format"] != kind:
         raise GptlError(f"{path} is a store of {found['gptl_format']}, not of {kind}.")
@@ -163,16 +219,24 @@ def check(path: StrPath, kind: str | None = None) -> dict[str, Any]:
     return found
 
 
-@contextmanager
-def writing(path: Path, kind: str) -> Iterator[dict[str, Any]]:
-    """Start a store, and give the attributes to fill in. The completion mark is written last."""
-    marks = {"gptl_format": kind, "format_version": FORMAT_VERSION, "complete": False}
-    group = zarr.create_group(LocalStore(path), attributes=marks)
-    added: dict[str, Any] = {}
-    yield added
-    group.update_attributes(added | {"complete": True})
-    with warnings.catch_warnings(action="ignore"):  # xarray expects this extension of Zarr 3.
-        zarr.consolidate_metadata(LocalStore(path))
+def _marks(kind: str, complete: bool) -> dict[str, Any]:
+    return {"gptl_format": kind, "format_version": FORMAT_VERSION, "complete": complete}
+
+
+def start(path: StrPath, kind: str, **more: str) -> None:
+    """Of two runs that start one store, the second gets a `FileExistsError`."""
+    root = {"zarr_format": 3, "node_type": "group", "attributes": _marks(kind, False) | more}
+    if not folders.is_url(path):
+        Path(path).mkdir(exist_ok=True)
+    with folders.opened(path) as (files, folder):
+        files.pipe_file(f"{folder}/{_ROOT}", json.dumps(root).encode(), mode="create")
+
+
+def finish(path: StrPath, kind: str, more: Mapping[str, Any]) -> None:
+    """The completion mark is the last thing written."""
+    # xarray expects this extension of Zarr 3.
+    with folders.reaching(path), warnings.catch_warnings(action="ignore"):
+        zarr.consolidate_metadata(_zarr_store(path)).attrs.put(_marks(kind, True) | dict(more))
 
 
 def check_replaceable(path: Path, kind: str) -> None:
@@ -180,21 +244,9 @@ def check_replaceable(path: Path, kind: str) -> None:
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     if attributes(path).get("gptl_format") != kind or not all(
-        entry.name == "zarr.json" or (entry / "zarr.json").exists() for entry in path.iterdir()
+        entry.name == _ROOT or (entry / _ROOT).exists() for entry in path.iterdir()
     ):
         raise foreign(path, f"just a store of {kind}")
-
-
-@contextmanager
-def new_store(path: Path, kind: str) -> Iterator[Path]:
-    """Where to build a store that then moves to `path`."""
-    check_replaceable(path, kind)
-    path = path.resolve()
-    with staging(path.parent) as stage:
-        yield stage / "new"
-        if path.exists():
-            path.rename(stage / "old")
-        (stage / "new").rename(path)
 
 
 def open_store(path: StrPath) -> "xr.Dataset":
@@ -202,9 +254,11 @@ def open_store(path: StrPath) -> "xr.Dataset":
     import xarray as xr  # Slow to import, and most commands do without it.
 
     check(path)
-    store: Any = _StrictStore(Path(path).resolve(), read_only=True)
-    dataset = xr.open_dataset(store, engine="zarr", chunks=None, cache=False, mask_and_scale=False)
-    dataset.encoding["source"] = str(Path(path).resolve())
+    store: Any = _Strict(folders.absolute(path))
+    dataset = xr.open_dataset(
+        store, engine="zarr", zarr_format=3, chunks=None, cache=False, mask_and_scale=False
+    )
+    dataset.encoding["source"] = folders.absolute(path)
     return dataset
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError
-from gptl_dask.formats import filesets
+from gptl_dask.formats import filesets, folders
 from gptl_dask.formats.genotypes import Calls, Genotypes, described, row_bytes
 from gptl_dask.stores import base
 from gptl_dask.types import Bytes, Ints, StrPath
@@ -36,6 +36,11 @@ class StoredCalls:
     n_samples: int
     chunk: int
     dosages: bool
+    seal: base.Seal
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path]
 
     def read(self, rows: Ints) -> Bytes:
         # One chunk at a time, so that Zarr's own threads do not exceed --threads.
@@ -44,35 +49,45 @@ class StoredCalls:
         for a, b in pairwise(edges):
             block = base.read_array(self.path, _array(self), slice(rows[a], rows[b - 1] + 1))
             out[a:b] = block if len(block) == b - a else block[rows[a:b] - rows[a]]
+        self.seal.check()
         return out
 
 
-def create(path: Path, genotypes: Genotypes, chunk: int | None) -> int:
-    """Write the tables and make room for the calls. Returns the variants in a chunk."""
+def chunk_of(genotypes: Genotypes, given: int | None) -> int:
+    """The variants in a chunk."""
+    usual = 1 << max(_CHUNK_CALLS // genotypes.calls.n_samples, 1).bit_length() - 1
+    return min(given or usual, len(genotypes.variants))
+
+
+def create(path: str, genotypes: Genotypes, chunk: int) -> None:
+    """Write the tables and make room for the calls."""
     calls = genotypes.calls
     shape = (len(genotypes.variants), row_bytes(calls))
-    usual = 1 << max(_CHUNK_CALLS // calls.n_samples, 1).bit_length() - 1
-    chunk = min(chunk or usual, shape[0])
     dimensions = ["variants", "samples" if calls.dosages else "sample_bytes"]
-    base.create_array(path, _array(calls), dimensions, shape, (chunk, shape[1]), np.uint8)
+    base.create_array(
+        path, _array(calls), dimensions, shape, (chunk, shape[1]), np.uint8, keep=True
+    )
     samples = {
         "sample_id": (["samples"], genotypes.samples["IID"]),
         "sample_family": (["samples"], genotypes.samples["FID"]),
     }
     base.write_arrays(path, base.variant_arrays(genotypes.variants) | samples)
-    return chunk
 
 
-def copy_chunks(calls: Calls, path: Path, rows: range) -> None:
+def copy_chunks(calls: Calls, path: str, rows: range) -> None:
     """Copy a run of whole chunks."""
     array = base.open_array(path, _array(calls), "r+")
     for start in range(rows.start, rows.stop, array.chunks[0]):
         stop = min(start + array.chunks[0], rows.stop)
-        array[start:stop] = calls.read(np.arange(start, stop))
+        data = calls.read(np.arange(start, stop))
+        with folders.reaching(path):
+            array[start:stop] = data
 
 
 def _is_store(name: str) -> bool:
     """Whether a name is to be opened as a store. A fileset with that prefix comes first."""
+    if folders.is_url(name):
+        return True
     if not Path(name).is_dir():
         return False
     if not base.attributes(name):
@@ -89,11 +104,11 @@ def is_genotypes(name: str) -> bool:
 
 def _open_store(path: str) -> Genotypes:
     build = base.check(path, KIND).get("genome_build")
-    columns = {"FID": "sample_family", "IID": "sample_id"}
+    seal, columns = base.Seal.of(path), {"FID": "sample_family", "IID": "sample_id"}
     samples = pd.DataFrame({k: base.text(base.read_array(path, v)) for k, v in columns.items()})
-    dosages = Path(path, _DOSAGE).exists()
+    dosages = _DOSAGE in base.array_names(path)
     chunk = base.open_array(path, _DOSAGE if dosages else _PACKED).chunks[0]
-    calls = StoredCalls(str(Path(path).resolve()), len(samples), chunk, dosages)
+    calls = StoredCalls(folders.absolute(path), len(samples), chunk, dosages, seal)
     kind = described([f"store of {KIND}"], calls)
     return Genotypes(path, calls, base.read_variants(path), samples, build, kind)
 

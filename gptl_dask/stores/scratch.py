@@ -6,13 +6,13 @@ from uuid import uuid4
 
 import numpy as np
 
-from gptl_dask.errors import GptlError
+from gptl_dask.errors import DamageError
 from gptl_dask.types import Array
 
 
 def save(path: Path, *arrays: Array) -> None:
     """The file appears whole, so a task that writes one is safe to run twice."""
-    partial = path.with_name(uuid4().hex)
+    partial = path.with_name(f"{uuid4().hex}.partial")
     with partial.open("wb") as file:
         np.savez(file, *arrays, allow_pickle=False)
     partial.replace(path)
@@ -23,7 +23,6 @@ def load(path: Path) -> list[Array]:
         with np.load(path, allow_pickle=False) as arrays:
             return list(arrays.values())
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise GptlError(
-            f"Cannot read the work file {path} ({error}). Every worker must see the work folder: "
-            "put it on a shared disk with --work, and run the command again."
+        raise DamageError(
+            f"The work file {path} is damaged ({error}). Run the command again."
         ) from None

@@ -5,21 +5,24 @@ diagonal, and rows lie end to end. That holds blocks, one dense matrix and overl
 alike, each entry once. An array holds one run of rows, so that no two tasks write one chunk.
 """
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-import zarr
 
+from gptl_dask.formats import folders
+from gptl_dask.kernels import buffers
 from gptl_dask.kernels.ld import Ld, from_triangle
 from gptl_dask.stores import base
 from gptl_dask.types import Floats, Ints, Singles, StrPath
 from gptl_dask.variants.segments import Segments
 
 KIND = "statistics"
+_CHUNK = 1 << 22  # Entries.
 
 
 class LdSource(Protocol):
@@ -69,27 +72,36 @@ def unpack(
 class StoredLd:
     path: str
     bounds: Ints  # The first row of each array, and the end of the last.
+    seal: base.Seal | None = None  # A work file needs none: its name says what it holds.
 
     def load(self, segments: Segments, run: range) -> Iterator[Ld]:
         first = int(np.searchsorted(self.bounds, segments.start[run[0]], "right")) - 1
         last = int(np.searchsorted(self.bounds, segments.stop[run[-1]], "left"))
-        pieces = [base.read_array(self.path, f"xx/{index}") for index in range(first, last)]
-        skyline = np.concatenate(pieces)
-        del pieces
-        start = int(self.bounds[first])
-        partners = segments.first_partner(start, segments.stop[run[-1]])
+        start, stop = self.bounds[[first, last]].tolist()
+        partners = segments.first_partner(start, stop)
+        ends = row_offsets(partners, start)[self.bounds[first : last + 1] - start]
+        skyline = buffers.zeros(int(ends[-1]), beside=2)
+        for index, (a, b) in enumerate(pairwise(ends), first):
+            for top in range(0, b - a, _CHUNK):
+                piece = base.read_array(self.path, f"xx/{index}", slice(top, top + _CHUNK))
+                if len(piece) != min(b - a - top, _CHUNK):
+                    raise base.damaged(self.path, f"xx/{index} has the wrong length")
+                skyline[a + top : a + top + len(piece)] = piece
+        if self.seal:
+            self.seal.check()
         return unpack(skyline, partners, start, segments, run)
 
 
 def write_skyline(path: StrPath, index: int, skyline: Singles) -> None:
-    size = [len(skyline)]
-    base.create_array(path, f"xx/{index}", [f"entries_{index}"], size, size, np.float32)[:] = (
-        skyline
-    )
+    name, dimensions, chunks = f"xx/{index}", [f"entries_{index}"], [min(len(skyline), _CHUNK)]
+    array = base.create_array(path, name, dimensions, skyline.shape, chunks, np.float32, keep=True)
+    with folders.reaching(path):
+        for top in range(0, len(skyline), _CHUNK):
+            array[top : top + _CHUNK] = skyline[top : top + _CHUNK]
 
 
 def write_tables(
-    path: Path, statistics: Statistics, variants: pd.DataFrame, traits: Sequence[str]
+    path: StrPath, statistics: Statistics, variants: pd.DataFrame, traits: Sequence[str]
 ) -> dict[str, Any]:
     """All but X'X, which the tasks have written. Returns the store's attributes."""
     assert isinstance(statistics.ld, StoredLd)
@@ -106,13 +118,14 @@ def write_tables(
         "xx_first_row": (["xx_arrays"], statistics.ld.bounds[:-1]),
     }
     base.write_arrays(path, base.variant_arrays(variants) | arrays)
-    zarr.create_group(path / "xx")
-    return {"n": statistics.n, "dof": statistics.dof}
+    base.create_group(path, "xx")
+    mark = hashlib.sha256(np.sort(statistics.diagonal).astype(np.float32).data).hexdigest()[:16]
+    return {"n": statistics.n, "dof": statistics.dof, "sites": [mark]}
 
 
 def open_statistics(path: StrPath) -> tuple[Statistics, pd.DataFrame, list[str]]:
     """With the variants and the names of the traits."""
-    found = base.check(path, KIND)
+    found, seal = base.check(path, KIND), base.Seal.of(path)
     variants = base.read_variants(path)
     start, stop, cuts, rows, mean, diagonal, xy, yy, traits = (
         base.read_array(path, name)
@@ -122,6 +135,6 @@ def open_statistics(path: StrPath) -> tuple[Statistics, pd.DataFrame, list[str]]
         )
     )  # fmt: skip
     segments = Segments(start, stop, np.append(cuts, len(variants)))
-    ld = StoredLd(str(Path(path).resolve()), np.append(rows, len(variants)))
+    ld = StoredLd(folders.absolute(path), np.append(rows, len(variants)), seal)
     statistics = Statistics(segments, ld, mean, diagonal, xy, yy, found["n"], found["dof"])
     return statistics, variants, traits.tolist()

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 
@@ -77,15 +76,14 @@ class Trial:
 
 
 def _file(stem: Path, cores: slice) -> Path:
-    return stem.with_suffix(f".{cores.start}")
+    return Path(f"{stem}-{cores.start}")
 
 
 def _score_and_keep(
     score: Callable[[Array], Floats],
     files: Sequence[Path],
-    pieces: Mapping[int, list[Singles]],
+    results: Mapping[int, Singles],
 ) -> dict[int, Floats]:
-    results = {number: np.concatenate(cores, axis=-1) for number, cores in pieces.items()}
     if files:
         for number, values in results.items():
             scratch.save(files[number], values)
@@ -95,17 +93,12 @@ def _score_and_keep(
     return dict(zip(results, np.split(scores, ends[:-1], axis=1), strict=True))
 
 
-def _job(fold: Fold, solvers: list[Candidates], stems: Sequence[Path]) -> tuple[Job, list[Floats]]:
-    scores = [np.zeros((fold.scorer.rows, len(solver.settings))) for solver in solvers]
-
+def _job(fold: Fold, solvers: list[Candidates], stems: Sequence[Path]) -> Job:
     def sink(cores: slice) -> Sink:
         files = [_file(stem, cores) for stem in stems]
         return partial(_score_and_keep, fold.scorer.part(cores), files)
 
-    def gather(number: int, cores: slice, values: Floats) -> None:
-        scores[number] += values
-
-    return Job(fold.problem, solvers, sink, gather), scores
+    return Job(fold.problem, solvers, sink)
 
 
 def _try(
@@ -125,26 +118,24 @@ def _try(
         ]
         for fold in folds
     ]
-    stems = [executor.folder / uuid4().hex for _ in plans[0]]
-    jobs, scores = zip(
-        *(
-            _job(fold, [s for _, s in plan], stems if keep else ())
-            for fold, plan in zip(folds, plans, strict=True)
-        ),
-        strict=True,
-    )
-    shared = solve(executor, jobs, label)
+    solvers, stems = [[solver for _, solver in plan] for plan in plans], []
+    if keep:
+        place = executor.place(folds[0].problem, solvers)
+        stems = [place / str(number) for number in range(len(plans[0]))]
+    jobs = [_job(fold, own, stems) for fold, own in zip(folds, solvers, strict=True)]
+    solved = solve(executor, jobs, label)
     baseline = np.concatenate([fold.baseline for fold in folds])[:, None]
     for number, (trial, solver) in enumerate(plans[0]):
         pooled = (
-            np.concatenate([each[number] for each in scores]) + trial.method.transfers * baseline
+            np.concatenate([each.sunk.pop(number) for each in solved])
+            + trial.method.transfers * baseline
         )
         finite = np.isfinite(pooled).all(axis=0)
         pooled = adjust(np.where(finite, pooled, 0))
         possible = judge.possible(pooled)
         found = [
-            job.solvers[number].diagnostics(last[number])
-            for job, last in zip(jobs, shared, strict=True)
+            job.solvers[number].diagnostics(each.shared.get(number))
+            for job, each in zip(jobs, solved, strict=True)
         ]
         for row, setting in enumerate(solver.settings):
             trial.tried.append(setting)
@@ -224,12 +215,31 @@ def refit(
     return winners
 
 
-def recover(problem: Problem, trial: Trial, candidate: int) -> Winner:
-    """Stitch a candidate that `search` kept."""
-    kept, segments = trial.kept[candidate], problem.target.segments
-    files = [_file(kept.stem, segments.cores(run)) for run in segments.runs()]
-    values = np.concatenate([scratch.load(file)[0][kept.row].copy() for file in files], axis=1)
-    return _winner(trial.method, trial.settings[candidate], values, kept.extras, kept.diagnostics)
+def _rows(rows: Sequence[tuple[Path, int]]) -> list[Singles]:
+    results = {file: scratch.load(file)[0] for file in {file for file, _ in rows}}
+    return [results[file][row].copy() for file, row in rows]
+
+
+def recover(
+    executor: Executor, problem: Problem, chosen: Sequence[tuple[Trial, list[int]]]
+) -> list[list[Winner]]:
+    """Stitch these candidates, which `search` kept."""
+    segments = problem.target.segments
+    kept = [trial.kept[k] for trial, own in chosen for k in own]
+    tasks = [
+        partial(_rows, [(_file(each.stem, segments.cores(run)), each.row) for each in kept])
+        for run in segments.runs()
+    ]
+    stitched = map(np.hstack, zip(*executor.map("Collecting", tasks), strict=True))
+    return [
+        [
+            _winner(
+                t.method, t.settings[k], next(stitched), t.kept[k].extras, t.kept[k].diagnostics
+            )
+            for k in own
+        ]
+        for t, own in chosen
+    ]
 
 
 def summed(parts: Sequence[Winner], pick: Pick) -> Winner:

@@ -28,6 +28,7 @@ from gptl_dask.variants.segments import Segments
 _MANY_VARIANTS = 50_000
 _SKETCH_ROWS = 2048
 _PROBES = 4
+_COPIES = 6  # Of a block, that its Cholesky factors take.
 _FLOOR = 0.02  # Shrinkage that is just enough to invert the LD.
 _FEWEST_WITNESSES = 200
 _NOISE, _SIGNS = 4, 5  # Keys of random streams.
@@ -92,6 +93,7 @@ def _noise(
     the other LD. Where z lies further off than they do, independent noise makes up the difference.
     """
     lds, segments = (replace(fitted, shrinkage=_FLOOR), replace(other, shrinkage=0)), other.segments
+    executor.needs(_COPIES * 4 * float(segments.sizes.max()) ** 2, "Splitting the largest block")
     tasks = [
         partial(_correlate, lds, segments, run, draws[segments.cores(run)])
         for run in segments.runs()

@@ -32,6 +32,9 @@ class Segments:
     def sizes(self) -> Ints:
         return self.stop - self.start
 
+    def sizes_of(self, run: range) -> list[int]:
+        return list(map(int, self.stop[run] - self.start[run]))
+
     def span(self, index: int) -> slice:
         return slice(int(self.start[index]), int(self.stop[index]))
 

@@ -81,6 +81,11 @@ class People:
     adjust: Adjust
     prevalence: Mapping[str, float] = field(default_factory=dict)
 
+    @property
+    def columns(self) -> int:
+        """That a pass multiplies the genotypes by, roughly."""
+        return len(self.covariates.names) + len(self.traits) + 1
+
     def cases(self, trait: str) -> Bools | None:
         """None unless the trait is binary."""
         values = self.traits[trait]

@@ -1,15 +1,17 @@
 """Genotypes into a store."""
 
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gptl_dask.errors import GptlError
-from gptl_dask.execution.executor import executing
+from gptl_dask.execution.budget import Cost
+from gptl_dask.execution.executor import executing, resumable
 from gptl_dask.stores import base
 from gptl_dask.stores import genotypes as store
+from gptl_dask.stores.drafts import new_store
 from gptl_dask.stores.genotypes import GenotypeSource
 from gptl_dask.types import StrPath
+from gptl_dask.workflows import costs
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -18,6 +20,7 @@ _TASK_CALLS = 1 << 28
 _TASK_VARIANTS = 2048  # At least. Tasks that share a chunk of a VCF Zarr each decode it.
 
 
+@resumable
 def convert(
     genotypes: GenotypeSource,
     out: StrPath,
@@ -25,6 +28,7 @@ def convert(
     build: str | None = None,
     chunk_variants: int | None = None,
     threads: int | None = None,
+    memory: str | float | None = None,
     cluster: Any = None,
     work: StrPath | None = None,
 ) -> "xr.Dataset":
@@ -32,16 +36,21 @@ def convert(
     if chunk_variants is not None and chunk_variants < 1:
         raise GptlError("--chunk-variants must be at least 1.")
     with (
-        base.new_store(Path(out), store.KIND) as path,
-        executing(threads, cluster, work or path.parent) as executor,
+        new_store(out, store.KIND, work) as draft,
+        executing(threads, cluster, work, memory, draft.home) as executor,
     ):
         source = store.open_genotypes(genotypes)
-        with base.writing(path, store.KIND) as attributes:
-            chunk, size = store.create(path, source, chunk_variants), len(source.variants)
-            step = chunk * max(1, max(_TASK_CALLS // len(source.samples), _TASK_VARIANTS) // chunk)
-            runs = [range(start, min(start + step, size)) for start in range(0, size, step)]
-            executor.map(
-                "Converting", [partial(store.copy_chunks, source.calls, path, run) for run in runs]
-            )
-            attributes["genome_build"] = build or source.build
+        calls, count = source.calls, len(source.variants)
+        size, chunk = (
+            costs.Size(calls.n_samples, count, calls.dosages),
+            store.chunk_of(source, chunk_variants),
+        )
+        own = Cost(task=3 * chunk * size.row_bytes, disk=draft.on_disk(count * size.row_bytes))
+        executor.admit(costs.tables(size, 2) + costs.counting(size) + own)
+        path = draft.begin(executor.journal.name, calls, count, chunk)
+        store.create(path, source, chunk)
+        step = chunk * max(1, max(_TASK_CALLS // len(source.samples), _TASK_VARIANTS) // chunk)
+        runs = [range(start, min(start + step, count)) for start in range(0, count, step)]
+        executor.map("Converting", [partial(store.copy_chunks, calls, path, run) for run in runs])
+        draft.finish({"genome_build": build or source.build}, calls.paths)
     return base.open_store(out)

@@ -1,7 +1,8 @@
 """The main job."""
 
+import inspect
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sized
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -10,17 +11,18 @@ from typing import Any
 
 import pandas as pd
 
-from gptl_dask.errors import GptlError, examples
-from gptl_dask.execution.executor import executing
+from gptl_dask.errors import DamageError, GptlError, ResourceError, examples
+from gptl_dask.execution.budget import Cost
+from gptl_dask.execution.executor import executing, resumable
+from gptl_dask.formats.claims import claimed
 from gptl_dask.formats.gwas import SampleSize, read_gwas
-from gptl_dask.formats.output import staging
 from gptl_dask.formats.samples import SampleSet, TableSource, read_set
 from gptl_dask.methods.options import Values
 from gptl_dask.stores.base import StoreSource, location
 from gptl_dask.stores.genotypes import GenotypeSource
-from gptl_dask.tuning.splits import Groups, Splits, divide
+from gptl_dask.tuning.splits import FOLDS, Groups, Splits, divide
 from gptl_dask.types import Bools, Ints, StrPath
-from gptl_dask.workflows import results
+from gptl_dask.workflows import costs, results
 from gptl_dask.workflows.alignment import MIN_OVERLAP, Matcher, WeightSources, names_for
 from gptl_dask.workflows.cohort import (
     Adjust,
@@ -53,6 +55,8 @@ from gptl_dask.workflows.trait import fit_trait
 
 log = logging.getLogger(__name__)
 
+_RESULT_BYTES, _GWAS_BYTES = 200, 170  # For each variant.
+
 
 class TraitsFailed(GptlError):
     """Some of several traits failed. `fits` has the others, which are also written."""
@@ -78,6 +82,29 @@ def _split(people: People, families: Ints, trait: str, **how: Any) -> Splits:
     return divide(people.chosen, people.usable([trait]), groups, **how)
 
 
+def _cost(
+    plans: Mapping[str, Plan],
+    priors: Mapping[str, Sized],
+    people: People | None,
+    split: Callable[[str], Splits] | None,
+    folds: int | None,
+    size: costs.Size,
+    rows: int = 0,
+) -> Cost:
+    """Of the traits, each taken to be like the first. `rows` are those of a GWAS."""
+    trait, plan = next(iter(plans.items()))
+    count, held, refit = len(priors[trait]), [0] * (folds or FOLDS), True
+    if people and split:
+        splits = split(trait)
+        if not splits.held_out and (folds or plan.needs_tuning(count, size.block >= size.variants)):
+            splits = splits.with_tuning(folds)
+        held, refit = list(map(len, splits.held_out)), len(splits.member) > len(splits.held_out)
+    each = costs.fitting(size, plan, len(held), max(held, default=0), refit=refit, priors=count)
+    kept = Cost(tables=_RESULT_BYTES * size.variants * (len(plans) - 1) + _GWAS_BYTES * rows)
+    return costs.tables(size) + costs.repeated(each, len(plans)) + kept
+
+
+@resumable
 def fit(
     genotypes: "GenotypeSource | None" = None,
     pheno: TableSource | None = None,
@@ -122,6 +149,7 @@ def fit(
     chain: StrPath | None = None,
     seed: int = 1,
     threads: int | None = None,
+    memory: str | float | None = None,
     cluster: Any = None,
     work: StrPath | None = None,
 ) -> dict[str, Fit]:
@@ -131,7 +159,7 @@ def fit(
     and sets of samples lists of IIDs. Files are written only if `out` is given.
     """
     options = {name: recorded(name, value) for name, value in locals().items()}
-    check_options(options, fit.__kwdefaults__ or {})
+    check_options(options, inspect.unwrap(fit).__kwdefaults__)
     filters, layout, matcher = (
         Filters(maf, max_missing),
         Layout.of(blocks, windows),
@@ -140,9 +168,8 @@ def fit(
     fitting = GwasFitting(matcher, filters, ld_shrinkage, gwas_qc, seed)
 
     with ExitStack() as stack:
-        if out is not None:
-            stack.enter_context(staging(Path(out)))
-        executor = stack.enter_context(executing(threads, cluster, work or out))
+        home = None if out is None else stack.enter_context(claimed(Path(out), ""))
+        executor = stack.enter_context(executing(threads, cluster, work, memory, home))
         markers = people = split = None
         if genotypes is not None:
             markers = read_markers(genotypes, extract if gwas is None else None)
@@ -200,6 +227,7 @@ def fit(
             plans[name] = replace(plan, repeats=repeats)
         files = [each.table for sources in priors.values() for each in sources.values()]
         folders = {} if out is None else results.folders_for(Path(out), traits, files)
+        cost_of = partial(_cost, plans, priors, people, split, folds)
         if gwas is not None:
             assert ld is not None
             splits = split(traits[0]) if split else None
@@ -211,12 +239,17 @@ def fit(
                 raise GptlError(
                     f"{panel.name} has its own blocks, so leave out --blocks and --windows."
                 )
+            table = read_gwas(gwas, columns, n)
+            executor.admit(cost_of(panel.extent(len(table.z)), rows=len(table.z)))
             target = fitting.target(
-                executor, read_gwas(gwas, columns, n), panel, traits[0], within=markers,
+                executor, table, panel, traits[0], within=markers,
                 extract=extract, folds=folds, cohort_tunes=tunes,
             )  # fmt: skip
+            del table
+        else:
+            executor.admit(cost_of(target.extent()))
 
-        fits, errors = {}, {}
+        fits, errors, stored = {}, {}, [] if stats is None else [location(stats)]
         for name in traits:
             facts = {
                 "trait": name,
@@ -235,15 +268,16 @@ def fit(
                     panels, facts,
                 )  # fmt: skip
             except GptlError as error:
-                if len(traits) == 1:
+                if len(traits) == 1 or isinstance(error, ResourceError | DamageError):
                     raise
                 stale = folders and (folders[name] / "run.json").exists()
                 note = f". {folders[name]} still holds an earlier result" if stale else ""
                 log.warning("%s failed, and the other traits go on%s", name, note)
                 errors[name] = error
                 continue
-            if folders:
-                results.write(fits[name], folders[name])
+            if home:
+                inputs = [*(markers.panel.calls.paths if markers else ()), *stored]
+                results.write(fits[name], folders[name], home, inputs)
     if errors:
         raise TraitsFailed(errors, fits)
     return fits

@@ -16,6 +16,7 @@ from gptl_dask.tuning.splits import Splits
 from gptl_dask.types import Floats, Ints
 from gptl_dask.variants.table import Mapped, loci, stated_build
 from gptl_dask.workflows.cohort import Filters, Markers, People, nameable
+from gptl_dask.workflows.costs import Size
 from gptl_dask.workflows.layout import Layout, provide_ld, statistics_of
 from gptl_dask.workflows.plan import Plan
 from gptl_dask.workflows.training import Priors, Target, Training, mean_of_priors, prior_scores
@@ -57,6 +58,10 @@ class GenotypeTarget(Target):
             layout,
             folds,
         )
+
+    def extent(self) -> Size:
+        expected = self.layout.expected(self.variants[self.used], len(self.people.chosen))
+        return Size.of(self.panel, self.people.columns).within(expected)
 
     def is_binary(self, trait: str) -> bool:
         return self.people.cases(trait) is not None

@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from gptl_dask.execution.executor import Executor, executing
+from gptl_dask.execution.budget import Cost
+from gptl_dask.execution.executor import Executor, executing, resumable
 from gptl_dask.formats.output import new_table, safe_names, write_table
 from gptl_dask.formats.samples import SampleSet, TableSource
 from gptl_dask.passes.moments import moments_of
@@ -15,6 +16,7 @@ from gptl_dask.passes.panel import Panel
 from gptl_dask.passes.regression import regressions
 from gptl_dask.stores.genotypes import GenotypeSource
 from gptl_dask.types import Bools, Floats, StrPath
+from gptl_dask.workflows import costs
 from gptl_dask.workflows.cohort import (
     Adjust,
     Filters,
@@ -74,6 +76,7 @@ def _paths(out: Path, traits: list[str]) -> list[Path]:
     return [out.with_name(f"{stem}.{name}{out.name[len(stem) :]}") for name in safe_names(traits)]
 
 
+@resumable
 def gwas(
     genotypes: GenotypeSource,
     pheno: TableSource,
@@ -90,6 +93,7 @@ def gwas(
     maf: float = 0.01,
     max_missing: float = 0.1,
     threads: int | None = None,
+    memory: str | float | None = None,
     cluster: Any = None,
     work: StrPath | None = None,
 ) -> dict[str, pd.DataFrame]:
@@ -110,9 +114,12 @@ def gwas(
     with ExitStack() as stack:
         paths = [] if out is None else _paths(Path(out), list(people.traits))
         staged = [stack.enter_context(new_table(path)) for path in paths]
-        executor = stack.enter_context(
-            executing(threads, cluster, work or (staged[0].parent if staged else None))
+        home, size = staged[0].parent if staged else None, costs.Size.of(panel, people.columns)
+        executor = stack.enter_context(executing(threads, cluster, work, memory, home))
+        written = Cost(
+            tables=150 * size.variants * len(people.traits), disk=100 * size.variants * len(staged)
         )
+        executor.admit(costs.tables(size, 1 + len(staged)) + costs.multiplying(size) + written)
         found = associations(executor, panel, people, filters)
         tables = {name: each.table(variants) for name, each in found.items()}
         for path, name in zip(staged, people.traits, strict=False):

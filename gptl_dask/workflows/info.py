@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gptl_dask.formats import prscs
+from gptl_dask.formats import folders, prscs
 from gptl_dask.formats.gwas import SampleSize, is_gwas, read_gwas
 from gptl_dask.formats.weights import read_weights
 from gptl_dask.stores import base
@@ -26,7 +26,7 @@ def _genotypes(path: str) -> dict[str, Any]:
     return {"kind": found.kind, "samples": len(found.samples)} | _variants(found.variants)
 
 
-def _store(place: Path, verify: bool) -> dict[str, Any]:
+def _store(place: str, verify: bool) -> dict[str, Any]:
     found = base.check(place)
     facts = {"kind": f"store of {found['gptl_format']}", "format version": found["format_version"]}
     if found["gptl_format"] == "genotypes":
@@ -36,6 +36,7 @@ def _store(place: Path, verify: bool) -> dict[str, Any]:
     if "n" in found:
         facts |= {
             "samples": found["n"],
+            "sites": len(found["sites"]),
             "segments": len(base.read_array(place, "segment_start")),
             "traits": ", ".join(base.read_array(place, "trait_name")) or "none",
             "covariates": ", ".join(found["covariates"]) or "none",
@@ -87,13 +88,15 @@ def info(
     """
     path = base.location(source)
     place = Path(path, "fit.zarr") if Path(path, "fit.zarr").is_dir() else Path(path)
-    if prscs.is_prscs(path):
+    if folders.is_url(path):
+        facts = _store(path, verify)
+    elif prscs.is_prscs(path):
         panel = prscs.read_prscs(path)
         facts = {"kind": "PRS-CS LD panel", "blocks": len(panel.groups)} | _variants(panel.variants)
     elif is_genotypes(path) and not base.attributes(place) and ".vcf" not in place.suffixes:
         facts = _genotypes(path)
     elif place.is_dir():
-        facts = _store(place, verify)
+        facts = _store(str(place), verify)
     elif columns or n is not None or is_gwas(path):
         facts = _gwas(path, columns, n)
     else:

@@ -1,7 +1,6 @@
 """Deciding the segments, and where their X'X comes from."""
 
 import logging
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,8 @@ from gptl_dask.passes.crossproducts import ComputedLd, ImplicitLd, store_ld
 from gptl_dask.passes.design import Design
 from gptl_dask.passes.moments import Moments, moments
 from gptl_dask.passes.panel import Panel
-from gptl_dask.stores.statistics import LdSource, Statistics, row_offsets
+from gptl_dask.stores import base
+from gptl_dask.stores.statistics import LdSource, Statistics, open_statistics, row_offsets
 from gptl_dask.types import Floats, Ints, StrPath
 from gptl_dask.variants import segments as cut
 from gptl_dask.variants.segments import Segments
@@ -34,6 +34,18 @@ _FEW_SAMPLES = 1000
 # Multiples of noise, above which samples count as structured.
 _DISTANT_LD = 2.0
 _LEADING_COMPONENT = 3.0
+
+
+def _regions_of(store: str) -> pd.DataFrame:
+    """A store's blocks, widened so that they leave no gap."""
+    statistics, variants, _ = open_statistics(store)
+    if statistics.segments.overlap or len(statistics.segments) == 1:
+        raise GptlError(f"--blocks {store}: it is dense or in windows. Give that option instead.")
+    firsts = variants.iloc[statistics.segments.start].drop_duplicates(["chromosome", "position"])
+    by_chromosome = firsts["position"].groupby(firsts["chromosome"], sort=False)
+    start = firsts["position"].where(by_chromosome.cumcount() > 0, 0)
+    stop = by_chromosome.shift(-1, fill_value=(1 << 40) - 1)
+    return pd.DataFrame({"chromosome": firsts["chromosome"], "start": start, "stop": stop})
 
 
 @dataclass(frozen=True)
@@ -52,9 +64,25 @@ class Layout:
             raise GptlError("--windows SIZE,CORE: the core must be from 1 to the window's size.")
         if blocks in {"auto", "dense", "chromosome"}:
             return cls(str(blocks), None, windows)
+        if base.attributes(blocks):
+            return cls(str(blocks), _regions_of(str(blocks)), None)
         if not Path(blocks).exists():
             raise GptlError(f"--blocks {blocks}: that is not auto, dense, chromosome or a file.")
         return cls(str(blocks), read_regions(blocks), None)
+
+    def given(self, variants: pd.DataFrame) -> Segments:
+        """The segments, unless `auto` is to cut them."""
+        if self.windows:
+            return cut.windows(variants, *self.windows)
+        if self.regions is not None:
+            return cut.from_regions(variants, self.regions, self.blocks)
+        starts = chromosome_starts(variants) if self.blocks == "chromosome" else [0]
+        return cut.blocks(starts, len(variants))
+
+    def expected(self, variants: pd.DataFrame, samples: int) -> Segments | None:
+        """Before any pass. None where blocks will probably be found from the data."""
+        entries = len(variants) * min(len(variants), samples)
+        return None if self.automatic and entries > _CHEAP else self.given(variants)
 
     @property
     def automatic(self) -> bool:
@@ -78,13 +106,7 @@ class Layout:
         size, starts = len(variants), chromosome_starts(variants)
         entries = size * (min(size, len(samples)) if use == "fit" else size)
         automatic = self.automatic
-        found, facts = cut.blocks([0], size), dict[str, Any]()
-        if self.windows:
-            found = cut.windows(variants, *self.windows)
-        elif self.regions is not None:
-            found = cut.from_regions(variants, self.regions, self.blocks)
-        elif self.blocks == "chromosome":
-            found = cut.blocks(starts, size)
+        found, facts = self.given(variants), dict[str, Any]()
 
         if len(found) > 1 or (automatic and (entries > _CHEAP or use == "panel")):
             spread = np.linspace(0, len(samples) - 1, min(len(samples), block_pass.SAMPLES))
@@ -127,31 +149,14 @@ def stored_bytes(segments: Segments) -> int:
     return 4 * int(row_offsets(segments.first_partner(0, int(segments.cuts[-1])), 0)[-1])
 
 
-def check_memory(executor: Executor, entries: int) -> None:
-    needed = 8 * entries * executor.threads  # The matrix, and one rearranged copy.
-    if executor.client is None and needed > 1 << 30:
-        from distributed.system import MEMORY_LIMIT  # Slow to import.
-
-        if needed > MEMORY_LIMIT:
-            raise GptlError(
-                f"The largest block needs about {needed / 1e9:,.0f} GB with {executor.threads} "
-                f"threads, and there are {MEMORY_LIMIT / 1e9:,.0f} GB. Use smaller blocks, fewer "
-                "variants or fewer --threads."
-            )
-
-
 def provide_ld(
     executor: Executor, panel: Panel, segments: Segments, design: Design, *, reused: bool
 ) -> tuple[Sequence[LdSource], Moments]:
     """Each split's X'X, and the moments. X'X is stored if it will be reused and there is room."""
     splits, sizes, n = range(len(design.member)), segments.sizes, len(design.samples)
     implicit = 2 * n * sizes.sum() < sizes @ sizes
-    check_memory(executor, int(sizes.max()) * (n if implicit else int(sizes.max())))
-    room = shutil.disk_usage(executor.folder).free > 2 * len(splits) * stored_bytes(segments)
-    if reused and room and not implicit:
-        return store_ld(
-            executor, panel, segments, design, [executor.folder / f"split-{s}" for s in splits]
-        )
+    if reused and not implicit and executor.has_room(2 * len(splits) * stored_bytes(segments)):
+        return store_ld(executor, panel, segments, design)
     source, bare = ImplicitLd if implicit else ComputedLd, design.without_responses()
     return [source(panel, bare, split) for split in splits], moments(
         executor, panel, design, "Products"

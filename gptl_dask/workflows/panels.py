@@ -4,7 +4,6 @@ import logging
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
-from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -24,7 +23,8 @@ from gptl_dask.variants.matching import identifiable
 from gptl_dask.variants.segments import blocks
 from gptl_dask.variants.table import Mapped, stated_build
 from gptl_dask.workflows.cohort import People, read_markers, read_people
-from gptl_dask.workflows.layout import Layout, check_memory
+from gptl_dask.workflows.costs import Size
+from gptl_dask.workflows.layout import Layout
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +56,10 @@ class LdPanel(ABC):
     mapped: Mapped
     size: int | None  # Its samples, if that is known.
 
+    def extent(self, most: int) -> Size:
+        """For a GWAS with this many variants."""
+        return Size(self.size or 0, min(len(self.mapped.variants), most)).within(None)
+
     @abstractmethod
     def counts(self, executor: Executor, rows: Ints) -> Counts: ...
 
@@ -80,15 +84,11 @@ class Genotyped(LdPanel):
         segments, facts = self.layout.segments(
             executor, self.mapped.variants.iloc[rows], panel, self.people, samples, use="panel"
         )
-        check_memory(executor, int(segments.sizes.max()) ** 2)
         # Nearby IDs are often from one place, and adjacent ones related, so halves take turns of 8.
         side = np.arange(len(samples)) // 8 % 2
         parts = [samples[side == 0], samples[side == 1]] if halves else [samples]
         member = np.array([[1, 0], [0, 1], [1, 1]] if halves else [[1]], bool)
-        paths = [executor.folder / uuid4().hex for _ in member]
-        sources, found = store_ld(
-            executor, panel, segments, self.people.design(parts, member), paths
-        )
+        sources, found = store_ld(executor, panel, segments, self.people.design(parts, member))
         *own, whole = (
             Correlations.of(source, segments, diagonal)
             for source, diagonal in zip(sources, found.diagonal, strict=True)
@@ -126,7 +126,7 @@ class _Prscs(LdPanel):
     def linkage(self, executor: Executor, rows: Ints, *, halves: bool) -> Linkage:
         pieces = self.panel.blocks(rows)
         segments = blocks(np.cumsum([0, *(len(piece.rows) for piece in pieces[:-1])]), len(rows))
-        ld, repaired = store_blocks(executor, pieces, segments, executor.folder / uuid4().hex)
+        ld, repaired = store_blocks(executor, pieces, segments)
         if repaired:
             log.info("%s: %s blocks had negative eigenvalues, now 0", self.name, f"{repaired:,}")
         facts = {

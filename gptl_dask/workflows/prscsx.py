@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError
+from gptl_dask.execution.budget import Cost
 from gptl_dask.execution.executor import executing
+from gptl_dask.formats.claims import claimed
 from gptl_dask.formats.gwas import read_gwas
 from gptl_dask.formats.output import safe_names
 from gptl_dask.formats.plink import read_bim
@@ -30,6 +33,7 @@ log = logging.getLogger(__name__)
 Tables: TypeAlias = dict[str, pd.DataFrame]
 
 META = "META"
+_SECONDS_AN_ENTRY = 1.1e-9  # Of the LD, in an iteration.
 _LARGEST_Z = 38.4  # That of the least P of a double, which stands for P = 0.
 
 
@@ -117,9 +121,27 @@ class _Chromosome:
         n = [each.n for each in populations]
         return cls(number, variants, blocks, z, places, n, np.concatenate(sd))
 
-    def sample(self, chain: Chain, seed: int) -> Posterior:
-        studies = join((semidefinite(b)[0] for b in self.blocks), self.z, self.shared, self.n)
-        return sample(studies, chain, np.random.Generator(np.random.SFC64([seed, self.number])))
+
+def _sample(
+    blocks: list[Block],
+    z: list[Floats],
+    shared: list[Ints],
+    n: list[float],
+    chain: Chain,
+    seed: tuple[int, int],
+) -> Posterior:
+    studies = join((semidefinite(block)[0] for block in blocks), z, shared, n)
+    return sample(studies, chain, np.random.Generator(np.random.SFC64(seed)))
+
+
+def _cost(parts: Sequence[_Chromosome], chain: Chain) -> Cost:
+    entries = [sum(len(block.rows) ** 2 for block in part.blocks) / 2 for part in parts]
+    variants = sum(len(part.sd) for part in parts)
+    return Cost(
+        tables=variants * (400 + 20 * len(chain.kept_at)), task=100e6 + 8 * max(entries),
+        read=16 * sum(entries), tasks=len(parts), serial=2 + 1e-5 * variants,
+        seconds=sum(entries) * chain.iterations * _SECONDS_AN_ENTRY,
+    )  # fmt: skip
 
 
 def _run(
@@ -130,7 +152,7 @@ def _run(
     results: Callable[[_Chromosome, Posterior], dict[str, tuple[pd.DataFrame, Array]]],
     stem: Callable[[str], str] | None,
     seed: int,
-    threads: int | None,
+    how: tuple[Any, ...],
 ) -> Tables:
     """`results` gives each kind of output for a chromosome, and `stem` starts its file's name."""
     wanted = [] if chrom is None else np.unique(chrom).tolist()
@@ -138,7 +160,13 @@ def _run(
         raise GptlError("--seed must not be negative.")
     phi = "auto" if chain.phi is None else f"{chain.phi:1.0e}"
     tables: dict[str, list[pd.DataFrame]] = {}
-    with executing(threads, None, Path(stem("")).parent if stem else None) as executor:
+    ending = f"_a{int(chain.a)}_b{chain.b:.1f}_phi{phi}_chr"
+    with ExitStack() as stack:
+        home = None
+        if stem:
+            job = f"{Path(stem('')).name}{ending}{wanted}"
+            home = stack.enter_context(claimed(Path(stem("")).parent, job, wait=True))
+        executor = stack.enter_context(executing(*how, home=home))  # type: ignore[misc]
         bim = read_bim(f"{bim_prefix}.bim")
         populations = [_population(*source, bim, wanted) for source in sources]
         numbers = np.unique(np.concatenate([each.chromosome for each in populations])).tolist()
@@ -147,19 +175,17 @@ def _run(
                 f"The GWAS, the panel and the .bim share no variant on chromosome {lacking[0]}."
             )
         parts = [_Chromosome.of(number, populations, bim) for number in numbers]
-        waiting = iter(parts)
-
-        def take(posterior: Posterior) -> None:
-            part = next(waiting)
+        executor.admit(_cost(parts, chain))
+        tasks = [
+            partial(_sample, p.blocks, p.z, p.shared, p.n, chain, (seed, p.number)) for p in parts
+        ]
+        for part, posterior in zip(parts, executor.map("Sampling", tasks), strict=True):
             if chain.phi is None:
                 log.info("Chromosome %s: the global shrinkage is %.2e", part.number, posterior.phi)
             for name, (variants, values) in results(part, posterior).items():
-                if stem:
-                    path = (
-                        f"{stem(name)}_a{int(chain.a)}_b{chain.b:.1f}_phi{phi}_chr{part.number}.txt"
-                    )
-                    write_effects(executor.folder / "effects", variants, values)
-                    (executor.folder / "effects").replace(path)
+                if stem and home:
+                    write_effects(home / "effects", variants, values)
+                    (home / "effects").replace(f"{stem(name)}{ending}{part.number}.txt")
                 columns = (
                     ["effect_weight"]
                     if values.shape[1] == 1
@@ -168,10 +194,6 @@ def _run(
                 tables.setdefault(name, []).append(
                     variants.join(pd.DataFrame(values, variants.index, columns))
                 )
-
-        executor.each(
-            "Sampling", [partial(_Chromosome.sample, p, chain, seed) for p in parts], take
-        )
     return {name: pd.concat(each, ignore_index=True) for name, each in tables.items()}
 
 
@@ -211,6 +233,9 @@ def prscsx(
     write_pst: bool = False,
     seed: int = 1,
     threads: int | None = None,
+    memory: str | float | None = None,
+    cluster: Any = None,
+    work: StrPath | None = None,
 ) -> Tables:
     """Posterior mean effects for each population, and with `meta` under "META".
 
@@ -247,7 +272,7 @@ def prscsx(
         list(zip(sst_file, n_gwas, folders, strict=True)), bim_prefix, chrom,
         _chain(a, b, phi, n_iter, n_burnin, thin, write_pst, len(pop)), results,
         None if out_dir is None else lambda name: f"{out_dir}/{out_name}_{name}_pst_eff",
-        seed, threads,
+        seed, (threads, cluster, work, memory),
     )  # fmt: skip
 
 
@@ -270,6 +295,9 @@ def prscs(
     write_pst: bool = False,
     seed: int = 1,
     threads: int | None = None,
+    memory: str | float | None = None,
+    cluster: Any = None,
+    work: StrPath | None = None,
 ) -> Tables:
     """Posterior mean effects under "eff", and with `write_psi` the means of ψ under "psi".
 
@@ -286,7 +314,8 @@ def prscs(
     tables = _run(
         [(sst_file, n_gwas, Path(ref_dir))], bim_prefix, chrom,
         _chain(a, b, phi, n_iter, n_burnin, thin, write_pst, 1), results,
-        None if out_dir is None else lambda name: f"{out_dir}_pst_{name}", seed, threads,
+        None if out_dir is None else lambda name: f"{out_dir}_pst_{name}", seed,
+        (threads, cluster, work, memory),
     )  # fmt: skip
     if write_psi:
         tables["psi"] = tables["psi"].rename(columns={"effect_weight": "psi"})

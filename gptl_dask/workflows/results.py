@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError
-from gptl_dask.formats.output import foreign, safe_names, staging, write_table
+from gptl_dask.formats.access import restrict
+from gptl_dask.formats.output import emptied, foreign, safe_names, write_table
 from gptl_dask.formats.samples import split_options
 from gptl_dask.formats.weights import weights_table, write_catalog
 from gptl_dask.methods.base import shown
@@ -160,27 +161,23 @@ def folders_for(out: Path, traits: Sequence[str], priors: Sequence[object]) -> d
     return folders
 
 
-def write(fit: Fit, folder: Path) -> None:
-    trait, build = fit.run["trait"], fit.run["genome_build"]
-    with staging(folder) as stage:
-        write_table(stage / "weights.tsv", fit.weights)
-        write_catalog(
-            stage / "weights.pgs.txt.gz",
-            fit.weights,
-            safe_names([trait])[0],
-            trait,
-            build,
-            fit.run["units"],
-        )
-        write_table(stage / "accuracy.tsv", fit.accuracy)
-        write_table(stage / "matching.tsv", fit.matching)
-        with base.writing(stage / "fit.zarr", KIND) as attributes:
-            base.write_arrays(stage / "fit.zarr", fit._arrays)
-            attributes.update(trait=trait, genome_build=build, methods=fit.run["methods"])
-        (stage / "run.json").write_text(json.dumps(fit.run, indent=2) + "\n", encoding="utf-8")
-        _check_folder(folder)
-        for name in reversed(FILES[1:]):
-            if (folder / name).exists():
-                (folder / name).rename(stage / f"old-{name}")
-        for name in FILES:
-            (stage / name).replace(folder / name)
+def write(fit: Fit, folder: Path, home: Path, inputs: Sequence[str]) -> None:
+    """By way of the `claimed` folder. The store is no more readable than the `inputs`."""
+    trait, build, stage = fit.run["trait"], fit.run["genome_build"], emptied(home / "new")
+    write_table(stage / "weights.tsv", fit.weights)
+    catalog, name = stage / "weights.pgs.txt.gz", safe_names([trait])[0]
+    write_catalog(catalog, fit.weights, name, trait, build, fit.run["units"])
+    write_table(stage / "accuracy.tsv", fit.accuracy)
+    write_table(stage / "matching.tsv", fit.matching)
+    base.start(store := stage / "fit.zarr", KIND)
+    base.write_arrays(store, fit._arrays)
+    base.finish(store, KIND, {"trait": trait, "genome_build": build, "methods": fit.run["methods"]})
+    restrict(store, folder / store.name, inputs)
+    (stage / "run.json").write_text(json.dumps(fit.run, indent=2) + "\n", encoding="utf-8")
+    _check_folder(folder)
+    folder.mkdir(exist_ok=True)
+    for name in reversed(FILES[1:]):
+        if (folder / name).exists():
+            (folder / name).rename(stage / f"old-{name}")
+    for name in FILES:
+        (stage / name).replace(folder / name)

@@ -11,13 +11,17 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from gptl_dask.errors import GptlError
-from gptl_dask.execution.executor import Executor, executing
-from gptl_dask.formats.output import check_folder, new_folder, safe_names, staging, write_table
+from gptl_dask.errors import DamageError, GptlError, ResourceError
+from gptl_dask.execution.budget import Cost
+from gptl_dask.execution.executor import Executor, executing, resumable
+from gptl_dask.execution.executor import dry_run as rehearse
+from gptl_dask.formats.claims import claimed
+from gptl_dask.formats.output import check_folder, new_folder, safe_names, write_table
 from gptl_dask.formats.weights import weights_table
 from gptl_dask.methods import METHODS
 from gptl_dask.passes.moments import moments
 from gptl_dask.types import Floats, StrPath
+from gptl_dask.workflows import costs
 from gptl_dask.workflows.accuracy import COLUMNS, in_order
 from gptl_dask.workflows.plan import Plan
 from gptl_dask.workflows.results import provenance
@@ -101,6 +105,26 @@ def _described(inputs: Inputs, plan: Plan) -> str:
     return "\n".join([*lines, f"Splits: {config.repeats}", f"Results: {config.out}"])
 
 
+def _cost(inputs: Inputs, plan: Plan) -> Cost:
+    """Each cohort is taken to be fitted as the target is. Chosen variants cost little at first."""
+    config, total = inputs.config, Cost()
+    chooses, fits = isinstance(config, Thresholded), len(config.traits)
+    for site in inputs.target, *inputs.cohorts.values():
+        size = costs.Size.of(site.panel, site.people.columns)
+        total += costs.tables(size, 1 + fits) + costs.multiplying(size)
+        total += Cost(tables=40 * fits * size.variants)
+        if not chooses:
+            size = size.within(inputs.layout.expected(inputs.markers.variants, size.samples))
+            each = costs.fitting(size, plan, 1, size.samples // 10, refit=False, priors=1)
+            total += costs.repeated(each, fits)
+    return costs.repeated(total, 1 if isinstance(config, Discovery) else config.repeats)
+
+
+def _admit(inputs: Inputs, plan: Plan, **how: Any) -> None:
+    with claimed(Path(inputs.config.out), "") as home, executing(home=home, **how) as executor:
+        executor.admit(_cost(inputs, plan))
+
+
 @dataclass
 class _Record:
     """What has been found so far. Only the first split's scores are written."""
@@ -144,9 +168,11 @@ def _one_split(study: Study, record: _Record) -> None:
 
     for trait in (trait for trait in config.traits if trait not in record.errors):
         try:
-            with staging(study.executor.folder) as folder:
-                own = replace(study, executor=replace(study.executor, folder=folder))
+            with study.executor.scope() as executor:
+                own = replace(study, executor=executor)
                 outcome = _PIPELINES[type(config)].scores_of(own, config, trait)
+        except (ResourceError, DamageError):
+            raise
         except GptlError as error:
             log.warning("%s failed: %s", trait, error)
             record.errors[trait] = str(error)
@@ -176,8 +202,7 @@ def _all_splits(executor: Executor, inputs: Inputs, plan: Plan, record: _Record)
     }
     trains = not isinstance(config, Discovery)
     for repeat in range(config.repeats if trains else 1):
-        with staging(executor.folder) as folder:
-            own = replace(executor, folder=folder)
+        with executor.scope() as own:
             samples = inputs.splits(target.people, [], repeat, trains=trains).final
             site = target.training(own, samples, filters, layout, config.seed + repeat)
             _one_split(Study(inputs, own, plan, site, cohorts, repeat), record)
@@ -194,11 +219,13 @@ def _tables(record: _Record) -> tuple[pd.DataFrame, pd.DataFrame]:
     return mean.assign(**{name: mean[name].round().astype("Int64") for name in counts}), each
 
 
+@resumable
 def run(
     config: StrPath | Mapping[str, Any],
     *,
     dry_run: bool = False,
     threads: int | None = None,
+    memory: str | float | None = None,
     cluster: Any = None,
     work: StrPath | None = None,
 ) -> StudyResult:
@@ -215,11 +242,13 @@ def run(
     inputs = Inputs.of(study)
     description = _described(inputs, plan)
     if dry_run:
-        return StudyResult(description)
+        how = {"threads": threads, "memory": memory, "cluster": cluster, "work": work}
+        return StudyResult(f"{description}\n{rehearse(_admit, inputs, plan, **how)}")
     with (
         new_folder(out, _KIND, paths) as stage,
-        executing(threads, cluster, work or out) as executor,
+        executing(threads, cluster, work, memory, stage.parent) as executor,
     ):
+        executor.admit(_cost(inputs, plan))
         names = safe_names(study.traits, _FILES)
         record = _Record({t: stage / name for t, name in zip(study.traits, names, strict=True)})
         _all_splits(executor, inputs, plan, record)

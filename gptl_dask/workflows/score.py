@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError
-from gptl_dask.execution.executor import executing
+from gptl_dask.execution.budget import Cost
+from gptl_dask.execution.executor import executing, resumable
+from gptl_dask.formats.access import restrict
 from gptl_dask.formats.output import new_table, write_table
 from gptl_dask.formats.samples import SampleSet, TableSource
 from gptl_dask.formats.weights import read_weights
@@ -17,10 +19,12 @@ from gptl_dask.passes.scoring import score_panel
 from gptl_dask.stores.genotypes import GenotypeSource
 from gptl_dask.types import StrPath
 from gptl_dask.variants.table import Mapped, stated_build
+from gptl_dask.workflows import costs
 from gptl_dask.workflows.alignment import MIN_OVERLAP, Matcher, WeightSources, matching_table, named
 from gptl_dask.workflows.cohort import VariantSet, read_markers, read_people
 
 
+@resumable
 def score(
     genotypes: GenotypeSource,
     weights: WeightSources | Mapping[str, TableSource],
@@ -34,6 +38,7 @@ def score(
     chain: StrPath | None = None,
     matching: StrPath | None = None,
     threads: int | None = None,
+    memory: str | float | None = None,
     cluster: Any = None,
     work: StrPath | None = None,
 ) -> pd.DataFrame:
@@ -50,10 +55,14 @@ def score(
         path = None if out is None else stack.enter_context(new_table(Path(out)))
         report = None if matching is None else stack.enter_context(new_table(Path(matching)))
         matcher = Matcher.of(min_overlap, chain)
-        executor = stack.enter_context(executing(threads, cluster, work or (path and path.parent)))
+        home = path.parent if path else None
+        executor = stack.enter_context(executing(threads, cluster, work, memory, home))
         markers = read_markers(genotypes, extract)
         people = read_people(markers.genotypes.samples, keep=keep, remove=remove)
         target = Mapped(markers.variants, stated_build(build, markers.genotypes.build))
+        size, held = costs.Size.of(markers.panel), 50 * len(sources) * len(markers.panel)
+        cost = costs.tables(size, 1 + len(sources)) + Cost(tables=held)
+        executor.admit(cost + costs.scoring(size, len(people.chosen), len(sources)))
         aligned = [
             matcher.align(read_weights(source), target, markers.wanted)
             for source in sources.values()
@@ -68,6 +77,7 @@ def score(
         table = pd.concat([people.ids.iloc[samples].reset_index(drop=True), columns], axis=1)
         if path:
             write_table(path, table)
+            restrict(path, path.parent, markers.panel.calls.paths)
         if report:
             losses = {name: each.losses for name, each in zip(sources, aligned, strict=True)}
             write_table(report, matching_table(losses))

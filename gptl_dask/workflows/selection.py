@@ -126,7 +126,7 @@ def _tuned(executor: Executor, plan: Plan, training: Training, held: HeldOut) ->
         chosen = [(trial, [trial.settings[k] for k in pick.candidates]) for trial, pick in picks]
         parts = refit(executor, final, chosen)
     else:
-        parts = [[recover(final, trial, k) for k in pick.candidates] for trial, pick in picks]
+        parts = recover(executor, final, [(trial, pick.candidates) for trial, pick in picks])
     winners = [summed(own, pick) for own, (_, pick) in zip(parts, picks, strict=True)]
     curves = {
         entry.name: pd.DataFrame(trial.settings).assign(r=judge.correlations(trial.scores))

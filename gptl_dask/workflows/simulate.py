@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -93,6 +93,7 @@ def simulate(
     traits: int = 1,
     seed: int = 1,
     threads: int | None = None,
+    cluster: Any = None,
 ) -> Simulation:
     """Write cohorts with traits or, given `genotypes` by name, only their traits.
 
@@ -120,7 +121,7 @@ def simulate(
     inputs = [path for path, *_ in filesets.values()]
     with (
         new_folder(Path(out), "a simulation", inputs) as stage,
-        executing(threads, None, out) as run,
+        executing(threads, cluster, stage.parent) as run,
     ):
         if (needed := genomes.bed_bytes(cohorts, size)) > (free := shutil.disk_usage(stage).free):
             raise GptlError(

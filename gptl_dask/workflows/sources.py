@@ -14,7 +14,6 @@ import pandas as pd
 from gptl_dask.errors import GptlError, examples
 from gptl_dask.execution.executor import Executor
 from gptl_dask.formats.gwas import SampleSize, read_gwas
-from gptl_dask.formats.output import staging
 from gptl_dask.formats.samples import TableSource, split_options
 from gptl_dask.formats.weights import Weights, read_weights
 from gptl_dask.methods.base import Population
@@ -80,8 +79,7 @@ def _derived(
     log.info("Deriving the prior %s", name)
     plan, none = Plan.of(["brr"], {}, 0, False), Priors([], np.zeros((len(study.used), 0)), None)
     (trait,) = study.traits
-    with staging(executor.folder) as folder:
-        executor = replace(executor, folder=folder)
+    with executor.scope() as executor:
         training = study.training(executor, trait, none, None, plan)
         selection = select(executor, plan, training, study, None, trait)
     # A study that predicts nothing keeps its direction, and the target sets the scale.

@@ -24,6 +24,7 @@ from gptl_dask.variants.segments import Segments
 from gptl_dask.variants.table import Mapped, loci, stated_build
 from gptl_dask.workflows.alignment import Matcher, announce
 from gptl_dask.workflows.cohort import Markers, People
+from gptl_dask.workflows.costs import Size
 from gptl_dask.workflows.plan import Plan
 from gptl_dask.workflows.training import Priors, Target, Training, prior_scores, problem_from
 
@@ -48,11 +49,10 @@ def aligned_calls(markers: Markers, onto: Markers, matcher: Matcher) -> Panel:
 
 
 def _scores(executor: Executor, scorer: Scorer, segments: Segments, weights: Floats) -> Floats:
-    scores = np.zeros((scorer.rows, weights.shape[1]))
     cores = [segments.cores(run) for run in segments.runs() if weights.size]
     tasks = [partial(scorer.part(each), weights[each]) for each in cores]
-    executor.each("Scoring the priors", tasks, scores.__iadd__)
-    return scores
+    scores = executor.total("Scoring the priors", tasks)
+    return np.zeros((scorer.rows, 0)) if scores is None else scores
 
 
 def _variance_share(executor: Executor, statistics: Statistics, weights: Floats) -> float:
@@ -129,6 +129,10 @@ class StatisticsTarget(Target):
     def of_trait(self, trait: str) -> Statistics:
         column, stored = [self.columns[trait]], self.statistics
         return replace(stored, xy=stored.xy[:, column], yy=stored.yy[column])
+
+    def extent(self) -> Size:
+        size = Size(0, len(self.used)) if self.panel is None else Size.of(self.panel)
+        return size.within(self.statistics.segments)
 
     def is_binary(self, trait: str) -> bool:
         return trait in self.binary

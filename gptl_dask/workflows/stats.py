@@ -1,16 +1,17 @@
 """Sufficient statistics into a store."""
 
-import shutil
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gptl_dask.errors import GptlError
-from gptl_dask.execution.executor import executing
+from gptl_dask.execution.budget import Cost
+from gptl_dask.execution.executor import executing, resumable
 from gptl_dask.formats.samples import SampleSet, TableSource
 from gptl_dask.passes.crossproducts import store_ld
 from gptl_dask.stores import base, statistics
+from gptl_dask.stores.drafts import new_store
 from gptl_dask.stores.genotypes import GenotypeSource
 from gptl_dask.types import StrPath
+from gptl_dask.workflows import costs
 from gptl_dask.workflows.cohort import (
     Adjust,
     Filters,
@@ -20,12 +21,13 @@ from gptl_dask.workflows.cohort import (
     read_markers,
     read_people,
 )
-from gptl_dask.workflows.layout import Layout, statistics_of, stored_bytes
+from gptl_dask.workflows.layout import Layout, statistics_of
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
+@resumable
 def stats(
     genotypes: GenotypeSource,
     pheno: TableSource | None = None,
@@ -46,15 +48,15 @@ def stats(
     windows: tuple[int, int] | None = None,
     build: str | None = None,
     threads: int | None = None,
+    memory: str | float | None = None,
     cluster: Any = None,
     work: StrPath | None = None,
 ) -> "xr.Dataset":
     """Write X'X and X'y to a store with no sample IDs. Without `pheno` it is an LD panel."""
     filters, layout = Filters(maf, max_missing), Layout.of(blocks, windows)
     with (
-        base.new_store(Path(out), statistics.KIND) as path,
-        executing(threads, cluster, work or path.parent) as executor,
-        base.writing(path, statistics.KIND) as attributes,
+        new_store(out, statistics.KIND, work) as draft,
+        executing(threads, cluster, work, memory, draft.home) as executor,
     ):
         markers = read_markers(genotypes, extract)
         people = read_people(
@@ -78,24 +80,27 @@ def stats(
             )
         y, _ = people.responses(samples, traits)
         used = nameable(markers)
+        size = costs.Size.of(markers.panel[used], people.columns)
+        size = size.within(layout.expected(markers.variants[used], size.variants))
+        cost = costs.tables(size, 2) + costs.counting(size) + costs.finding_blocks(size)
+        executor.admit(
+            cost + costs.cross_products(size, 1) + Cost(disk=draft.on_disk(4 * size.entries))
+        )
         _, passing, _ = filters.run(executor, markers.panel[used], samples)
         variants, panel = markers.variants[used][passing], markers.panel[used][passing]
         segments, facts = layout.segments(
             executor, variants, panel, people, samples, use="store" if traits else "panel"
         )
-        if (needed := stored_bytes(segments)) > (free := shutil.disk_usage(path).free):
-            raise GptlError(
-                f"X'X takes {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free beside "
-                f"{out}. Use smaller blocks or fewer variants."
-            )
         design = people.design([samples]).with_responses([y])
-        (ld,), found = store_ld(executor, panel, segments, design, [path])
+        path = draft.begin(executor.journal.name, panel, segments, design)
+        (ld,), found = store_ld(executor, panel, segments, design, path)
         made = statistics_of(found, 0, segments, ld, y, len(samples) - design.basis.shape[1])
-        attributes.update(statistics.write_tables(path, made, variants, traits), ld=facts)
-        attributes.update(
-            genome_build=build or markers.genotypes.build,
-            covariates=people.covariates.names,
-            adjust=adjust,
-            binary_traits=[name for name in traits if people.cases(name) is not None],
-        )
+        attributes = statistics.write_tables(path, made, variants, traits) | {
+            "ld": facts,
+            "genome_build": build or markers.genotypes.build,
+            "covariates": people.covariates.names,
+            "adjust": adjust,
+            "binary_traits": [name for name in traits if people.cases(name) is not None],
+        }
+        draft.finish(attributes, panel.calls.paths)
     return base.open_store(out)

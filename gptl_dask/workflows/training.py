@@ -21,6 +21,7 @@ from gptl_dask.tuning.summary import SummarySplit
 from gptl_dask.types import Bools, Floats, Ints
 from gptl_dask.variants.table import Mapped
 from gptl_dask.workflows.alignment import Losses
+from gptl_dask.workflows.costs import Size
 from gptl_dask.workflows.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -125,6 +126,9 @@ class Target(ABC):
     @property
     def variants(self) -> pd.DataFrame:
         return self.mapped.variants
+
+    @abstractmethod
+    def extent(self) -> Size: ...
 
     @abstractmethod
     def is_binary(self, trait: str) -> bool:

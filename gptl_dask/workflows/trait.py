@@ -1,11 +1,9 @@
 """One trait's fit, from its target and sources to its result."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from gptl_dask.execution.executor import Executor
-from gptl_dask.formats.output import staging
 from gptl_dask.tuning.splits import Splits
 from gptl_dask.workflows import results
 from gptl_dask.workflows.cohort import People
@@ -31,8 +29,7 @@ def fit_trait(
     facts: dict[str, Any],
 ) -> Fit:
     """`people` and `splits` are the cohort's, if there is one. `panels` opens a source's LD."""
-    with staging(executor.folder) as folder:
-        executor = replace(executor, folder=folder)
+    with executor.scope() as executor:
         priors, losses, found = gather(
             executor, target, trait, sources, plan, splits, fitting, panels
         )

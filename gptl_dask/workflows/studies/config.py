@@ -1,16 +1,16 @@
 """The config file of a study. Each pipeline has its own keys, and any other key is an error."""
 
 import os
-import tomllib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from gptl_dask.errors import GptlError
+from gptl_dask.formats.folders import is_url
 from gptl_dask.formats.output import check_names
+from gptl_dask.formats.toml import converted, read_toml
 from gptl_dask.methods.options import Values
 from gptl_dask.types import StrPath
 
@@ -126,14 +126,7 @@ _ALLOWED = {Thresholded: 1, Discovery: 2, GenomeWide: 3}  # How many of those.
 
 
 def _converted(value: Any, kind: Any, name: str, where: str) -> Any:
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        problem, _, at = str(error).partition(" - at `$")
-        key = (where + at.rstrip("`")).lstrip(".")
-        problem = problem.replace("Object contains unknown field", "this pipeline has no key")
-        problem = problem.replace("Object missing required field", "it needs the key")
-        raise GptlError(f"{name}: {f'in {key}, ' if key else ''}{problem}.") from None
+    return converted(value, kind, name, where, "this pipeline")
 
 
 def _located(value: Any, folder: str) -> Any:
@@ -141,7 +134,7 @@ def _located(value: Any, folder: str) -> Any:
         return {key: _located(each, folder) for key, each in value.items()}
     if isinstance(value, list):
         return [_located(each, folder) for each in value]
-    if isinstance(value, str) and value not in _WORDS:
+    if isinstance(value, str) and value not in _WORDS and not is_url(value):
         return os.path.join(folder, os.path.expanduser(value))  # noqa: PTH111, PTH118
     return value
 
@@ -158,10 +151,7 @@ def read_config(source: StrPath | Mapping[str, Any]) -> Config:
     name, folder = "The config", ""
     if not isinstance(source, Mapping):
         name, folder = str(source), os.path.dirname(source)  # noqa: PTH120
-        try:
-            source = tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-            raise GptlError(f"{name} is not TOML in UTF-8: {error}.") from None
+        source = read_toml(source)
     if source.get("pipeline") not in ("gptl-1", "gptl-2", "prscsx"):
         raise GptlError(f'{name}: pipeline must be "gptl-1", "gptl-2" or "prscsx".')
     config: Config = _converted(source, Config, name, "")

@@ -1,23 +1,21 @@
 """GPTL's Pipeline 1: variants chosen by their P values, and all the LD among them."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
-from uuid import uuid4
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from gptl_dask.errors import GptlError
-from gptl_dask.kernels.ld import Ld
 from gptl_dask.passes.crossproducts import store_ld
 from gptl_dask.passes.regression import inverse_variance
-from gptl_dask.stores.statistics import LdSource, Statistics
+from gptl_dask.stores.statistics import Statistics
 from gptl_dask.types import Bools, Floats, Ints
-from gptl_dask.variants.segments import Segments
-from gptl_dask.workflows.layout import check_memory, statistics_of
+from gptl_dask.workflows import costs
+from gptl_dask.workflows.combine import added, aligned, check_units
+from gptl_dask.workflows.costs import Size
+from gptl_dask.workflows.layout import statistics_of
 from gptl_dask.workflows.results import Fit
 from gptl_dask.workflows.sources import Source
 from gptl_dask.workflows.studies.config import Thresholded
@@ -32,36 +30,6 @@ STEPS = (
     "BRR across ancestries, within the target, and on the sum of the statistics",
     "The transfer methods, from BRR on each source, tuned by cross-validation",
 )
-_MOST_SD_RATIO = 2
-
-
-@dataclass(frozen=True)
-class _SummedLd:
-    parts: Sequence[LdSource]
-
-    def load(self, segments: Segments, run: range) -> Iterator[Ld]:
-        for first, *others in zip(*(part.load(segments, run) for part in self.parts), strict=True):
-            for other in others:
-                np.add(first.matrix, other.matrix, out=first.matrix)
-                np.add(first.panels, other.panels, out=first.panels)
-            yield first
-
-
-def _combined(parts: Sequence[Statistics]) -> Statistics:
-    """Each cohort stays centred and adjusted by itself."""
-    sums: dict[str, Any] = {
-        name: sum(getattr(part, name) for part in parts)
-        for name in ("diagonal", "xy", "yy", "n", "dof")
-    }
-    return replace(parts[0], ld=_SummedLd([part.ld for part in parts]), **sums)
-
-
-def _check_units(sites: Sequence[TrainingSite], trait: str) -> None:
-    sd = {site.whole.name: (site.gwas[trait].yy / site.gwas[trait].dof) ** 0.5 for site in sites}
-    kinds = {site.people.cases(trait) is None for site in sites}
-    if len(kinds) > 1 or (True in kinds and max(sd.values()) > _MOST_SD_RATIO * min(sd.values())):
-        each = ", ".join(f"{value:.3g} in {name}" for name, value in sd.items())
-        raise GptlError(f"The SD of {trait} is {each}. Put the cohorts in the same units.")
 
 
 def surprises(sites: Sequence[TrainingSite], trait: str) -> tuple[list[Floats], Floats]:
@@ -98,14 +66,14 @@ class _Threshold:
             executor, first.whole.mapped.variants.iloc[rows], first.whole.panel[rows], first.people,
             first.people.having([self.trait]), use="store",
         )  # fmt: skip
-        check_memory(executor, len(sites) * int(segments.sizes.max()) ** 2)
+        executor.needs(
+            costs.solving(Size(0, len(rows)).within(segments), self.study.plan, None).task, "X'X"
+        )
         for site in sites:
             samples = site.people.having([self.trait])
             y, _ = site.people.responses(samples, [self.trait])
             design = site.people.design([samples]).with_responses([y])
-            (ld,), moments = store_ld(
-                executor, site.whole.panel[rows], segments, design, [executor.folder / uuid4().hex]
-            )
+            (ld,), moments = store_ld(executor, site.whole.panel[rows], segments, design)
             dof = len(samples) - design.basis.shape[1]
             own = statistics_of(moments, 0, segments, ld, y, dof)
             found.append(replace(own, mean=np.nan_to_num(own.mean)))
@@ -145,7 +113,8 @@ class _Threshold:
             self.empty(["combined", *plan.names])
             return
         statistics = self.statistics([target, *study.cohorts.values()], rows)
-        fit = self.alone(target, rows, _combined(statistics), "brr")
+        parts = [aligned(each, np.arange(len(rows)), np.ones(len(rows))) for each in statistics]
+        fit = self.alone(target, rows, added(parts, statistics[0].segments), "brr")
         self.record("combined", fit, {"combined": fit.alone("brr")})
         if not plan.names:
             return
@@ -168,7 +137,12 @@ class _Threshold:
 
 def scores_of(study: Study, config: Thresholded, trait: str) -> Outcome:
     sites, outcome = [study.target, *study.cohorts.values()], Outcome()
-    _check_units(sites, trait)
+    kinds = {
+        site.whole.name: (own.yy / own.dof, site.people.cases(trait) is not None)
+        for site in sites
+        for own in [site.gwas[trait]]
+    }
+    check_units(trait, kinds)
     (own, *others), meta = surprises(sites, trait)
     for threshold in config.thresholds:
         log.info("%s at P < %g", trait, threshold)

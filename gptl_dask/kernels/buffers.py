@@ -1,0 +1,81 @@
+"""Large arrays for kernels: in memory while a task's allowance lasts, and after that on disk.
+
+An array on disk is a mapped file with no name, so the kernels read it as any other. Its pages are
+handed back to the system many times a second, which keeps them out of the process's own memory.
+"""
+
+import math
+import mmap
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gptl_dask.types import Singles
+
+SMALL = 1 << 25
+"""Bytes up to which an array is always in memory."""
+_SECONDS_MAPPED = 0.01
+
+
+@dataclass
+class _Allowance:
+    total: Callable[[], float]
+    folder: Path
+    used: int = 0
+
+    def take(self, size: int) -> None:
+        self.used += size
+
+
+_current: ContextVar[_Allowance | None] = ContextVar("allowance", default=None)
+
+
+@contextmanager
+def allowing(total: Callable[[], float], folder: Path) -> Iterator[None]:
+    token = _current.set(_Allowance(total, folder))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def left() -> float:
+    allowance = _current.get()
+    return allowance.total() - allowance.used if allowance else math.inf
+
+
+def _unmap(pages: mmap.mmap, freed: threading.Event) -> None:
+    while not freed.wait(_SECONDS_MAPPED):
+        pages.madvise(mmap.MADV_DONTNEED)
+
+
+def _on_disk(size: int, folder: Path) -> Singles:
+    with tempfile.TemporaryFile(dir=folder) as file:
+        # A full disk is then an error here, and not a signal in a kernel.
+        getattr(os, "posix_fallocate", lambda fd, _, n: os.truncate(fd, n))(file.fileno(), 0, size)
+        pages = mmap.mmap(file.fileno(), size)
+    array, freed = np.frombuffer(pages, np.float32), threading.Event()
+    weakref.finalize(array, freed.set)
+    threading.Thread(target=_unmap, args=(pages, freed), daemon=True).start()
+    return array
+
+
+def zeros(*shape: int, beside: float = 0) -> Singles:
+    """`beside` is how many times its size to leave for arrays that are read more often."""
+    size, allowance = 4 * math.prod(shape), _current.get()
+    if size <= SMALL or not allowance:
+        return np.zeros(shape, np.float32)
+    if size * (1 + beside) > left():
+        return _on_disk(size, allowance.folder).reshape(shape)
+    array = np.zeros(shape, np.float32)
+    allowance.take(size)
+    weakref.finalize(array, allowance.take, -size)
+    return array
