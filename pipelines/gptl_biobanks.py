@@ -76,7 +76,7 @@ def _draw(table: pd.DataFrame, stem: Path) -> None:
 
 
 def main() -> None:
-    given = arguments(__doc__, scale=0.04, traits=11)
+    given = arguments(__doc__, scale=0.04, traits=6)
     scale, training = given.scale, round(24_000 * given.scale)
     cohorts = {"eur": (round(312_000 * scale), "EUR"), "ea": (round(79_000 * scale), "EUR")}
     for k, (target, ancestry) in enumerate(TARGETS.items()):

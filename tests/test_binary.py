@@ -8,6 +8,7 @@ from scipy import optimize, special, stats
 
 import gptl_dask as gptl
 import twins
+from gptl_dask.tuning import binary
 from gptl_dask.tuning.splits import Groups, divide
 
 
@@ -61,6 +62,14 @@ def test_liability_r2_is_that_of_the_liability_however_cases_are_sampled(control
     taken = cases | (rng.random(len(score)) < controls)
     found = evaluated(cases[taken] * 1, {"s": score[taken]}, prevalence=0.03)
     assert_allclose(found["liability_r2"], 0.2, rtol=0.06)
+
+
+def test_a_reversed_score_has_the_opposite_auc():
+    score = np.random.default_rng(0).normal(size=(500, 1))
+    cases = score[:, 0] + np.random.default_rng(1).normal(size=500) > 0
+    found = binary.measures(cases, np.full((500, 1), 500**-0.5), (score - score.mean()) * [1, -1])
+    assert found["auc"][0] > 0.75
+    assert_allclose(found["auc"].sum(), 1)
 
 
 def test_scores_that_separate_or_are_constant_get_no_odds_ratio():

@@ -198,7 +198,7 @@ def test_slurm_refuses_strangers_and_workers_retire(slurm, tmp_path, monkeypatch
     cluster = settings(tmp_path, jobs=1, walltime="00:01:00")
     with executing(cluster=cluster, work=tmp_path) as executor:
         assert_closed(executor)
-        modes = {path.stat().st_mode & 0o077 for path in tmp_path.glob(".gptl-*/cluster/key")}
+        modes = {path.stat().st_mode & 0o077 for path in tmp_path.glob(".gptl-*/cluster-*/key")}
         assert modes == {0}
         (first,) = executor.map("", [os.getpid])
         until(lambda: not psutil.pid_exists(first))
@@ -234,4 +234,4 @@ def test_ctrl_c_cancels_the_jobs(slurm, wide, tmp_path):
     finally:
         run.kill()
     assert not jobs()
-    assert not list(tmp_path.glob("out/.gptl-*/cluster/key"))
+    assert not list(tmp_path.glob("out/.gptl-*/cluster-*/key"))

@@ -59,7 +59,7 @@ def test_the_budget_sets_the_number_of_tasks():
 def test_a_job_that_cannot_fit_says_so_first(cli, study, tmp_path, command):
     words = [command, *study.words(), "--out", tmp_path / "out", "--memory"]
     with watching() as ran:
-        assert "--memory is 0.1 GB" in cli.refuses(*words, "100MB")
+        assert "--memory is 0.10 GB" in cli.refuses(*words, "100MB")
         assert "with its unit" in cli.refuses(*words, "8")
         assert "Time: about" in cli(*words, "1GB", "--dry-run").stdout
     assert (ran, list(tmp_path.iterdir())) == ([], [])

@@ -96,6 +96,18 @@ def test_damaged_work_is_done_again(wide, clean, tmp_path, pattern, damage):
     assert contents(tmp_path) == clean[0]
 
 
+@pytest.mark.parametrize("damage", [flip, lambda path: shutil.rmtree(path.parents[1])])
+def test_a_damaged_draft_is_never_published(wide, tmp_path, damage):
+    options = wide.inputs(blocks="chromosome", work=tmp_path / "work")
+    stop_at("Cross-products", lambda: gptl.stats(**options, out=tmp_path / "a/s"), task=2)
+    (chunk,) = tmp_path.glob("a/.gptl-*/draft-*/xx/0/c/0")
+    gptl.dry_run(gptl.stats, **options, out=tmp_path / "a/s")
+    damage(chunk)
+    for name in "ab":
+        gptl.stats(**options, out=tmp_path / name / "s")
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+
+
 def test_work_that_is_damaged_during_a_run_is_an_error(wide, tmp_path):
     def damage(label, number):
         if (label, number) == ("Fitting, round 2 of 8", 0):

@@ -165,6 +165,7 @@ def test_a_new_simulation_replaces_only_the_last(cli, tmp_path):
         ("--cohort ../a=20:AFR", "cannot be named"),
         ("--cohort a=20:AFR --cohort a=30:EUR", "one name"),
         ("--variants 600", "too many for --causal"),
+        ("--variants 3000 --traits 4", "every trait"),
         ("--h2 40", "at most 1"),
         ("--cohort a=900000000:AFR --variants 10000000", "free"),
     ],

@@ -116,6 +116,14 @@ def test_no_more_readable_than_the_genotypes(study, tmp_path, file, folder, othe
             assert path.stat().st_mode & 0o777 == (0o777 if path.is_dir() else 0o666) & ~closed
 
 
+def test_a_private_fam_and_a_shared_folder(study, tmp_path):
+    own = study.written(tmp_path / "in")
+    own.genotypes.with_suffix(".fam").chmod(0o600)
+    tmp_path.chmod(0o2770)
+    gptl.convert(own.genotypes, tmp_path / "g")
+    assert (tmp_path / "g").stat().st_mode & 0o7777 == 0o2700
+
+
 @pytest.fixture(scope="module")
 def sites(study, tmp_path_factory):
     """Three cohorts. The second lacks some variants, and has another strand and order."""
@@ -166,9 +174,10 @@ def test_sites_that_cannot_be_added(study, sites, tmp_path):
         ({"blocks": tmp_path / "b.bed"}, "different blocks"),
         ({"pheno": people.assign(y=100 * people["y"])}, "same units"),
         ({"pheno": people.rename(columns={"y": "z"})}, "share no trait"),
+        ({"keep": study.people["IID"][:200], "extract": study.variants["id"][1:]}, "same people"),
         ({"extract": study.variants["id"][:100]}, "one --extract"),
     ]:
-        gptl.stats(**study.inputs(**{"blocks": first} | more), keep=rest, out=tmp_path / "other")
+        gptl.stats(**study.inputs(**{"blocks": first, "keep": rest} | more), out=tmp_path / "other")
         with pytest.raises(gptl.GptlError, match=message):
             gptl.combine([first, tmp_path / "other"], tmp_path / "sum")
     with pytest.raises(gptl.GptlError, match="each site once"):
@@ -263,7 +272,7 @@ def test_a_store_by_url_resumes_and_overwrites_nothing(bucket, cli, wide, study,
         ran = stop_at("Converting", convert, task=2)
     with watching() as rest:
         assert_array_equal(gptl.open_calls(convert()).T, wide.counts)
-    assert (len(ran), len(rest)) == (2, 3)
+    assert (len(ran), rest.count("Converting")) == (2, 3)
     assert "is not empty" in cli.refuses("convert", study.genotypes, "--out", url)
     bucket.pipe_file("stores/mine/notes.txt", b"mine")
     assert "is not empty" in cli.refuses("convert", study.genotypes, "--out", "s3://stores/mine")

@@ -292,12 +292,39 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(cli, data, tmp_path):
         ({"pipeline": "gptl-2", "methods": ["lasso"]}, "methods has 'lasso'"),
         ({"pipeline": "gptl-2", "sources": {"a": {"weights": "x"}}}, "no file for trait1"),
         ({"pipeline": "gptl-2", "sources": {"a": {"weights": "{trait}"}}}, "there is no trait1"),
+        ({"pipeline": "prscsx", "methods": ["ct-meta"]}, "needs two sources"),
+        (
+            {"pipeline": "gptl-2", "traits": ["trait1"], "sources": {"a": {"weights": __file__}}},
+            "test_studies",
+        ),
         ({"pipeline": "prscsx", "methods": ["gdes"]}, "takes a prior"),
     ],
 )
 def test_a_bad_key_is_named_before_any_work(data, tmp_path, changes, message):
     with pytest.raises(gptl.GptlError, match=message):
         gptl.run(config(data, tmp_path / "out", **changes), dry_run=True)
+
+
+def test_a_rerun_keeps_its_inputs_and_other_traits(data, tmp_path):
+    given = config(data, tmp_path, methods=["gdes"], set={"brr.r2": 0.2})
+    gptl.run(given)
+    before = files_in(tmp_path / "trait2")
+    gptl.run(given | {"traits": ["trait1"]})
+    assert before and files_in(tmp_path / "trait2") == before
+    own = {"a": {"weights": {"trait1": str(next(tmp_path.glob("trait1/gdes*")))}}}
+    with pytest.raises(gptl.GptlError, match="Choose another folder"):
+        gptl.run(given | {"pipeline": "gptl-2", "traits": ["trait1"], "sources": own})
+
+
+def test_a_reversed_prior_shows_its_accuracy(data, tmp_path):
+    effects = pd.read_table(data / "effects.tsv").query("trait == 'trait1' and cohort == 'mixed'")
+    effects.assign(effect_weight=-effects["effect_weight"]).to_csv(tmp_path / "w.csv", index=False)
+    sources, settings = {"a": {"weights": str(tmp_path / "w.csv")}}, {"prior_scale": 1}
+    given = config(
+        data, tmp_path / "out", "gptl-2", traits=["trait1"], methods=["gdes"], set=settings
+    )
+    found = gptl.run(given | {"sources": sources, "extract": None}).accuracy.set_index("score")
+    assert found.loc["source:a", "r"] < -0.3
 
 
 def test_a_source_must_not_have_the_targets_people(data, tmp_path):

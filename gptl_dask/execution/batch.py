@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
+from uuid import uuid4
 
 import dask.config
 from dask.utils import parse_timedelta
@@ -101,10 +102,10 @@ class Batch(Cluster):
     def cores(self) -> int:
         return self.settings.cores * self.settings.jobs
 
-    @property
+    @cached_property
     def _folder(self) -> Path:
-        """For the keys and the jobs' logs."""
-        return self.home / "cluster"
+        """For the keys and the logs. Its name is new, since an earlier run's jobs may yet start."""
+        return self.home / f"cluster-{uuid4().hex[:8]}"
 
     def fit(self, what: str) -> None:
         super().fit(what)
@@ -176,7 +177,8 @@ class Batch(Cluster):
         return f"Tasks run in up to {self.settings.jobs:,} jobs like this:\n\n{script}"
 
     def _keys(self) -> Security:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        for earlier in self.home.glob("cluster-*"):
+            shutil.rmtree(earlier, ignore_errors=True)
         self._folder.mkdir(0o700)
         made, files = Security.temporary(), {}
         for name, text in ("cert", made.tls_ca_file), ("key", made.tls_worker_key):

@@ -24,7 +24,8 @@ class Cost:
 
     tables: float = 0  # Held by the main process throughout.
     task: float = 0  # Held by each task, less the matrices that can lie on disk.
-    disk: float = 0
+    disk: float = 0  # In the work folder.
+    store: float = 0  # That the job makes.
     cache: float = 0  # On disk, if there is room.
     read: float = 0  # From the inputs and the work folder.
     returned: float = 0  # To the main process.
@@ -52,7 +53,7 @@ def size_of(given: str | float, name: str) -> int:
 
 
 def gigabytes(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size < 1e11 else f"{size / 1e9:,.0f} GB"
+    return f"{size / 1e9:,.{2 * (size < 1e10)}f} GB"
 
 
 @dataclass

@@ -64,6 +64,12 @@ def resumable(command: Callable[P, R]) -> Callable[P, R]:
     return attempt
 
 
+def _has_room(folder: Path, size: float) -> bool:
+    """What the job has already written there counts, so that a rerun makes the same choices."""
+    free = shutil.disk_usage(folder).free
+    return size <= free or size <= free + sum(path.stat().st_size for path in folder.rglob("*"))
+
+
 def _listed(task: Task) -> list[Any]:
     return [task()]
 
@@ -100,30 +106,29 @@ class Executor:
         for path in own._places:
             shutil.rmtree(path, ignore_errors=True)
 
-    def free_disk(self) -> int:
-        """With what this job has already written, so that a rerun makes the same choices."""
-        used = sum(path.stat().st_size for path in self.folder.parent.rglob("*"))
-        return shutil.disk_usage(self.folder).free + used
-
     def has_room(self, size: float) -> bool:
-        return size < shutil.disk_usage(self.folder).free or size < self.free_disk()
+        return _has_room(self.folder.parent, size)
 
     def needs(self, each: float, what: str) -> None:
         """From here on, a task may hold this many bytes."""
         self.budget.task = max(self.budget.task, each)
         self.workers.fit(what)
 
-    def admit(self, cost: Cost) -> None:
-        """Every command calls this before its first step."""
+    def admit(self, cost: Cost, store: Path | None = None) -> None:
+        """Every command calls this before its first step. `store` is where one is to be made."""
         self.budget.tables = cost.tables
         try:
             self.needs(cost.task, "This job")
-            if not self.has_room(cost.disk):
-                free = self.free_disk()
-                raise ResourceError(
-                    f"This job needs about {gigabytes(cost.disk)} of disk, and {gigabytes(free)} "
-                    f"are free for {self.folder}. Free some, or choose another disk with --work."
-                )
+            for folder, size in (self.folder.parent, cost.disk), (store, cost.store):
+                if folder and not _has_room(folder, size):
+                    free, option = (
+                        shutil.disk_usage(folder).free,
+                        "out" if folder is store else "work",
+                    )
+                    raise ResourceError(
+                        f"This job needs about {gigabytes(size)} of disk in {folder.parent}, and "
+                        f"{gigabytes(free)} are free. Free some, or choose another --{option}."
+                    )
         except ResourceError as error:
             if _rehearsing.get():
                 raise GptlError(f"{error}\n\n{self._estimate(cost)}") from None
@@ -136,7 +141,7 @@ class Executor:
         return (
             f"Memory: {gigabytes(PROCESS + cost.tables)} in the main process, and "
             f"{gigabytes(cost.task)} for each task\n"
-            f"Disk: {gigabytes(cost.disk)} needed, {gigabytes(cost.cache)} more used if there is "
+            f"Disk: {gigabytes(cost.disk + cost.store)} needed, {gigabytes(cost.cache)} more used if there is "
             f"room, and {gigabytes(cost.read)} read\n"
             f"Time: about {seconds / 60:,.1f} minutes on {self.workers.cores:,} cores, in "
             f"{cost.tasks:,.0f} tasks, if the disk keeps up\n{self.workers.describe()}"

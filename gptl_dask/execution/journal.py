@@ -16,7 +16,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
+import scipy
 
 from gptl_dask.errors import GptlError
 from gptl_dask.execution import values
@@ -30,9 +32,10 @@ WORK_PER_WRITE = 20  # In time.
 
 @cache
 def program() -> str:
-    """A digest of this package's source."""
+    """A digest of this package's source, and of the versions of the libraries that compute."""
+    versions = [library.__version__.encode() for library in (np, scipy, numba)]
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return hashlib.sha256(b"".join([*versions, *map(Path.read_bytes, files)])).hexdigest()
 
 
 @dataclass

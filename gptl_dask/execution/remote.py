@@ -81,7 +81,9 @@ class _Unpickler(pickle.Unpickler):
 def _run(payload: bytes, source: str, folder: Path, held: float) -> Any:
     worker = get_worker()
     if source != program():
-        raise ResourceError(f"The worker {worker.address} has another version of gptl-dask.")
+        raise ResourceError(
+            f"The worker {worker.address} has another version of gptl-dask, NumPy, SciPy or Numba."
+        )
     if not folder.is_dir():
         raise ResourceError(
             f"The worker {worker.address} cannot see {folder}. Put it on a shared disk with --work."

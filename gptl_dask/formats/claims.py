@@ -5,9 +5,11 @@ import hashlib
 import logging
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -63,7 +65,7 @@ def staging(folder: Path) -> Iterator[Path]:
 
 
 def _has_work(home: Path) -> bool:
-    return any(path.is_file() for path in home.glob(f"{WORK}/*"))
+    return any(path.is_file() for path in chain(home.glob(f"{WORK}/*"), home.glob("*/zarr.json")))
 
 
 @contextmanager
@@ -85,7 +87,8 @@ def claimed(folder: Path, name: str, *, wait: bool = False) -> Iterator[Path]:
                 f"Another run is writing {folder / name}. Wait for it, or choose another --out."
             ) from None
         with lock:
-            home.chmod(0o700)  # It fails if the folder is someone else's.
+            # It fails in someone else's folder. Setgid gives results a shared folder's group.
+            home.chmod(home.stat().st_mode & stat.S_ISGID | 0o700)
             shutil.rmtree(spent := home.with_suffix(".old"), ignore_errors=True)
             keep = inherited = _has_work(home)
             try:
@@ -108,7 +111,7 @@ def claimed(folder: Path, name: str, *, wait: bool = False) -> Iterator[Path]:
                     ) from None
                 raise
             finally:
-                if keep and (_has_work(home) or any(home.glob("*/zarr.json"))):
+                if keep and _has_work(home):
                     log.info("Finished work is kept in %s, for the next run to go on from", home)
                 else:
                     with suppress(OSError):

@@ -67,6 +67,7 @@ class FileCalls:
     readers: tuple[Reader, ...]
     starts: Ints  # The first row of each, and the end of the last.
     places: Array | None  # One array for all the files, so that a cluster sends one.
+    samples_files: tuple[str, ...]
 
     @property
     def n_samples(self) -> int:
@@ -78,7 +79,7 @@ class FileCalls:
 
     @property
     def paths(self) -> list[str]:
-        return [reader.stamp.path for reader in self.readers]
+        return [*(reader.stamp.path for reader in self.readers), *self.samples_files]
 
     def read(self, rows: Ints) -> Bytes:
         edges = pairwise(np.searchsorted(rows, self.starts))
@@ -200,6 +201,9 @@ def open_filesets(names: Sequence[str]) -> Genotypes:
         tuple(source.reader for source in sources),
         np.cumsum([0, *(len(source.variants) for source in sources)]),
         None if plain else np.concatenate([_places(source) for source in sources]),
+        tuple(
+            str(Path(s.samples_file).resolve()) for s in sources if Path(s.samples_file).exists()
+        ),
     )
     variants = pd.concat([source.variants for source in sources], ignore_index=True)
     kinds = described((kind.name for kind, _ in filesets), calls)

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import logging
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +16,8 @@ import pyarrow.compute as pc
 
 from gptl_dask.errors import GptlError
 from gptl_dask.formats.claims import PREFIX, claimed
+
+log = logging.getLogger(__name__)
 
 _RECEIPT = ".gptl-files"
 
@@ -45,15 +48,20 @@ def new_table(path: Path) -> Iterator[Path]:
     Only a table that still has that checksum is replaced.
     """
     receipt = path.parent / f".{path.name}.gptl"
-    known = [_digest(path)] if path.is_file() else []
-    if path.exists() and not (known and receipt.exists() and known[0] in receipt.read_bytes()):
-        raise foreign(path, "an unchanged table")
+
+    def own() -> list[bytes]:
+        known = [_digest(path)] if path.is_file() else []
+        if path.exists() and not (known and receipt.exists() and known[0] in receipt.read_bytes()):
+            raise foreign(path, "an unchanged table")
+        return known
+
+    own()
     with claimed(path.parent, path.name) as home:
         yield (new := home / f"new{path.suffix}")
         # A run that is killed between the two moves leaves a table that is known as its own.
-        receipt.write_bytes(b"\n".join([_digest(new), *known]))
+        receipt.write_bytes(b"\n".join([mark := _digest(new), *own()]))
         new.replace(path)
-        receipt.write_bytes(_digest(path))
+        receipt.write_bytes(mark)
 
 
 def check_folder(folder: Path, kind: str, inputs: Iterable[str]) -> list[Path]:
@@ -76,7 +84,7 @@ def check_folder(folder: Path, kind: str, inputs: Iterable[str]) -> list[Path]:
 def new_folder(folder: Path, kind: str, inputs: Sequence[str]) -> Iterator[Path]:
     """Where to write files that then replace those of an earlier result. Other files stay.
 
-    That is in a `claimed` folder.
+    So does a subfolder that gets no new file. The place to write is in a `claimed` folder.
     """
     check_folder(folder, kind, inputs)
     with claimed(folder, "") as home:
@@ -86,11 +94,14 @@ def new_folder(folder: Path, kind: str, inputs: Sequence[str]) -> Iterator[Path]
         for path in (folder / name for name in names):
             if path.exists() and path not in earlier:
                 raise foreign(path, f"part of {kind}")
-        for path in earlier:
+        renewed = {(folder / name).parent for name in names}
+        kept = [path for path in earlier if path.parent not in renewed and path.exists()]
+        for parent in dict.fromkeys(path.parent for path in kept):
+            log.warning("%s is from an earlier run, and stays as it is", parent)
+        for path in set(earlier) - set(kept):
             path.unlink(missing_ok=True)
-            with suppress(OSError):
-                path.parent.rmdir()
-        (folder / _RECEIPT).write_text("\n".join([kind, *map(str, names)]), encoding="utf-8")
+        listed = [*names, *(path.relative_to(folder) for path in kept)]
+        (folder / _RECEIPT).write_text("\n".join([kind, *map(str, listed)]), encoding="utf-8")
         for name in names:
             (folder / name).parent.mkdir(exist_ok=True)
             (stage / name).replace(folder / name)

@@ -16,6 +16,7 @@ import zarr
 from zarr.storage import LocalStore
 
 from gptl_dask.errors import GptlError
+from gptl_dask.formats import folders
 from gptl_dask.formats.genotypes import (
     AltCounts,
     Source,
@@ -165,6 +166,7 @@ class _Vcz:
     """Calls are decoded in bands: a chunk's variants, or fewer if those would fill the memory."""
 
     stamp: Stamp
+    version: tuple[str, ...]  # So that a resumed run sees any change.
     path: str
     n_samples: int
     n_records: int
@@ -317,6 +319,7 @@ def open_vcz(name: str) -> Source:
     chunk = arrays[present[0]].chunks[0]
     reader = _Vcz(
         Stamp.of(metadata),
+        tuple(folders.version(Path(path, field)) for field in present),
         path,
         len(samples),
         len(positions),

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -102,15 +102,22 @@ def array_names(path: StrPath) -> list[str]:
     return [name for name, node in listed.items() if node["node_type"] == "array"]
 
 
-def verify(path: StrPath) -> int:
-    """Read every chunk of every array. Returns how many there are."""
-    count = 0
-    for name in array_names(path):
-        array = open_array(path, name)
-        for start in range(0, array.shape[0], array.chunks[0]):
-            read_array(path, name, slice(start, start + array.chunks[0]))
-        count += array.nchunks
-    return count
+def pieces(path: StrPath, names: Iterable[str]) -> list[tuple[str, slice]]:
+    """Each array's rows of chunks."""
+    arrays = ((name, open_array(path, name)) for name in names)
+    return [
+        (name, slice(start, start + array.chunks[0]))
+        for name, array in arrays
+        for start in range(0, array.shape[0], array.chunks[0])
+    ]
+
+
+def verify(path: StrPath, names: Iterable[str], part: slice = slice(None)) -> int:
+    """Read these arrays' `pieces`, or a part of them. Returns how many."""
+    found = pieces(path, names)[part]
+    for piece in found:
+        read_array(path, *piece)
+    return len(found)
 
 
 def create_array(

@@ -1,9 +1,10 @@
 """A store while it is being made. It takes its name, or its completion mark, only when whole."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -15,6 +16,12 @@ from gptl_dask.formats.claims import claimed
 from gptl_dask.stores import base
 from gptl_dask.types import StrPath
 
+_CHECKS = 64
+
+
+def _check(path: str, name: str, part: slice, _attempt: str) -> None:
+    base.verify(path, [name], part)
+
 
 @dataclass
 class Draft:
@@ -24,6 +31,7 @@ class Draft:
     kind: str
     home: Path
     path: str = ""
+    inherited: bool = False
 
     def _taken(self) -> GptlError:
         return GptlError(
@@ -39,8 +47,9 @@ class Draft:
                 if any(about["size"] for about in files.find(path, detail=True).values()):
                     raise self._taken()
 
-    def on_disk(self, size: float) -> float:
-        return 0 if folders.is_url(self.out) else size
+    @property
+    def disk(self) -> Path | None:
+        return None if folders.is_url(self.out) else self.home
 
     def begin(self, name: Callable[..., str], *inputs: Any) -> str:
         """Start the store of these inputs, or go on with it, and say where it is.
@@ -51,7 +60,8 @@ class Draft:
         remote, contents = folders.is_url(self.out), name(*inputs)
         self.path = self.out if remote else str(self.home / f"draft-{contents}")
         found = base.attributes(self.path)
-        if found.get("draft") != contents and not (remote and found):
+        self.inherited = found.get("draft") == contents
+        if not self.inherited and not (remote and found):
             for path in self.home.glob("draft-*"):
                 shutil.rmtree(path)
             with suppress(FileExistsError):
@@ -60,6 +70,15 @@ class Draft:
             raise self._taken()
         name(found["attempt"])
         return self.path
+
+    def checks(self, names: Sequence[str]) -> list[Callable[[], object]]:
+        """Tasks that read what an earlier run wrote of these arrays, and are never skipped."""
+        parts = _CHECKS // len(names) + 1
+        return [
+            partial(_check, self.path, name, slice(k, None, parts), uuid4().hex)
+            for name in (names if self.inherited else ())
+            for k in range(parts)
+        ]
 
     def finish(self, attributes: dict[str, Any], inputs: Iterable[str]) -> None:
         """It is no more readable than the `inputs`."""

@@ -26,7 +26,7 @@ _CHUNK_CALLS = 16 << 20
 GenotypeSource: TypeAlias = "base.StoreSource | Sequence[StrPath]"
 
 
-def _array(calls: Calls) -> str:
+def array_of(calls: Calls) -> str:
     return _DOSAGE if calls.dosages else _PACKED
 
 
@@ -47,7 +47,7 @@ class StoredCalls:
         out = np.empty((len(rows), row_bytes(self)), np.uint8)
         edges = np.flatnonzero(np.diff(rows // self.chunk, prepend=-1, append=-1))
         for a, b in pairwise(edges):
-            block = base.read_array(self.path, _array(self), slice(rows[a], rows[b - 1] + 1))
+            block = base.read_array(self.path, array_of(self), slice(rows[a], rows[b - 1] + 1))
             out[a:b] = block if len(block) == b - a else block[rows[a:b] - rows[a]]
         self.seal.check()
         return out
@@ -65,7 +65,7 @@ def create(path: str, genotypes: Genotypes, chunk: int) -> None:
     shape = (len(genotypes.variants), row_bytes(calls))
     dimensions = ["variants", "samples" if calls.dosages else "sample_bytes"]
     base.create_array(
-        path, _array(calls), dimensions, shape, (chunk, shape[1]), np.uint8, keep=True
+        path, array_of(calls), dimensions, shape, (chunk, shape[1]), np.uint8, keep=True
     )
     samples = {
         "sample_id": (["samples"], genotypes.samples["IID"]),
@@ -76,7 +76,7 @@ def create(path: str, genotypes: Genotypes, chunk: int) -> None:
 
 def copy_chunks(calls: Calls, path: str, rows: range) -> None:
     """Copy a run of whole chunks."""
-    array = base.open_array(path, _array(calls), "r+")
+    array = base.open_array(path, array_of(calls), "r+")
     for start in range(rows.start, rows.stop, array.chunks[0]):
         stop = min(start + array.chunks[0], rows.stop)
         data = calls.read(np.arange(start, stop))

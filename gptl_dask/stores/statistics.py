@@ -74,6 +74,10 @@ class StoredLd:
     bounds: Ints  # The first row of each array, and the end of the last.
     seal: base.Seal | None = None  # A work file needs none: its name says what it holds.
 
+    @property
+    def arrays(self) -> list[str]:
+        return [f"xx/{index}" for index in range(len(self.bounds) - 1)]
+
     def load(self, segments: Segments, run: range) -> Iterator[Ld]:
         first = int(np.searchsorted(self.bounds, segments.start[run[0]], "right")) - 1
         last = int(np.searchsorted(self.bounds, segments.stop[run[-1]], "left"))

@@ -95,11 +95,13 @@ def measures(cases: Bools, basis: Floats, scores: Floats) -> pd.DataFrame:
         sd = score.std(ddof=1)
         full = _logistic(cases, _with(basis, score / sd)) if sd else base
         slope = full.slope if sd and abs(full.slope) < _SEPARATED else np.nan
+        # A score that predicts the opposite must not get the AUC of its mirror image.
+        log_odds = full.log_odds - 2 * min(full.slope, 0) * score / (sd or np.inf)
         rows.append(
             {
                 "slope": slope / (sd or 1),
                 "cases": np.count_nonzero(cases),
-                "auc": (auc := _auc(cases, full.log_odds)),
+                "auc": (auc := _auc(cases, log_odds)),
                 "auc_gain": auc - base_auc,
                 "nagelkerke_r2": nagelkerke(full) - nagelkerke(base),
                 "or_per_sd": np.exp(slope),

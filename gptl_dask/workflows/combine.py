@@ -150,11 +150,12 @@ def _segments(sites: Sequence[_Site], rows: Ints) -> Segments:
     return common
 
 
-def _check_distinct(sites: Sequence[_Site]) -> None:
-    """No store knows its samples, but one that is given twice shows."""
-    for a, b in combinations(sites, 2):
-        if set(a.facts["sites"]) & set(b.facts["sites"]):
-            raise GptlError(f"{a.path} and {b.path} hold the same statistics. Give each site once.")
+def _check_distinct(sites: Sequence[_Site], parts: Sequence[Statistics]) -> None:
+    """No store knows its samples, but the same ones have the same frequencies."""
+    for (a, one), (b, other) in combinations(zip(sites, parts, strict=True), 2):
+        alike = one.n == other.n and np.allclose(one.mean, other.mean, equal_nan=True)
+        if alike or set(a.facts["sites"]) & set(b.facts["sites"]):
+            raise GptlError(f"{a.path} and {b.path} hold the same people. Give each site once.")
 
 
 def _store_sum(ld: Summed, segments: Segments, run: range, path: str, index: int) -> None:
@@ -191,15 +192,15 @@ def combine(
         executing(threads, cluster, work, memory, draft.home) as executor,
     ):
         sites = list(map(_Site.of, paths))
-        _check_distinct(sites)
         traits, (rows, signs) = _traits(sites), _shared(sites, matcher)
         segments, first = _segments(sites, rows), sites[0]
         parts = [
             aligned(s.of_traits(traits), *own) for s, *own in zip(sites, rows, signs, strict=True)
         ]
+        _check_distinct(sites, parts)
         total, size = added(parts, segments), costs.Size(0, rows.shape[1]).within(segments)
         cost = costs.tables(size) + replace(costs.cross_products(size, 2), read=4 * size.entries)
-        executor.admit(sum([cost] * len(sites), Cost(disk=draft.on_disk(4 * size.entries))))
+        executor.admit(sum([cost] * len(sites), Cost(store=4 * size.entries)), draft.disk)
 
         assert isinstance(total.ld, Summed)
         path, runs = draft.begin(executor.journal.name, total), segments.runs()
@@ -207,7 +208,9 @@ def combine(
             partial(_store_sum, total.ld, segments, run, path, k) for k, run in enumerate(runs)
         ]
         executor.map("Adding", tasks)
-        stored = replace(total, ld=StoredLd(path, segments.cuts[[*(r.start for r in runs), -1]]))
+        ld = StoredLd(path, segments.cuts[[*(run.start for run in runs), -1]])
+        executor.map("Checking earlier work", draft.checks(ld.arrays))
+        stored = replace(total, ld=ld)
         facts = write_tables(path, stored, first.mapped.variants.iloc[rows[0]], traits)
         structure = len(segments) > 1 and any(s.facts["ld"].get("ignores_structure") for s in sites)
         facts |= {

@@ -45,12 +45,13 @@ def convert(
             costs.Size(calls.n_samples, count, calls.dosages),
             store.chunk_of(source, chunk_variants),
         )
-        own = Cost(task=3 * chunk * size.row_bytes, disk=draft.on_disk(count * size.row_bytes))
-        executor.admit(costs.tables(size, 2) + costs.counting(size) + own)
+        own = Cost(task=3 * chunk * size.row_bytes, store=count * size.row_bytes)
+        executor.admit(costs.tables(size, 2) + costs.counting(size) + own, draft.disk)
         path = draft.begin(executor.journal.name, calls, count, chunk)
         store.create(path, source, chunk)
         step = chunk * max(1, max(_TASK_CALLS // len(source.samples), _TASK_VARIANTS) // chunk)
         runs = [range(start, min(start + step, count)) for start in range(0, count, step)]
         executor.map("Converting", [partial(store.copy_chunks, calls, path, run) for run in runs])
+        executor.map("Checking earlier work", draft.checks([store.array_of(calls)]))
         draft.finish({"genome_build": build or source.build}, calls.paths)
     return base.open_store(out)

@@ -45,7 +45,7 @@ def _store(place: str, verify: bool) -> dict[str, Any]:
         facts |= {"trait": found["trait"], "scores": ", ".join(base.read_array(place, "scores"))}
     facts["genome build"] = found.get("genome_build") or "not given"
     if verify:
-        facts["chunks verified"] = base.verify(place)
+        facts["chunks verified"] = base.verify(place, base.array_names(place))
     return facts
 
 

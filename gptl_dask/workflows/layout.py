@@ -36,11 +36,13 @@ _DISTANT_LD = 2.0
 _LEADING_COMPONENT = 3.0
 
 
-def _regions_of(store: str) -> pd.DataFrame:
-    """A store's blocks, widened so that they leave no gap."""
+def _regions_of(store: str) -> pd.DataFrame | None:
+    """A store's blocks, widened so that they leave no gap. None if it is dense."""
     statistics, variants, _ = open_statistics(store)
-    if statistics.segments.overlap or len(statistics.segments) == 1:
-        raise GptlError(f"--blocks {store}: it is dense or in windows. Give that option instead.")
+    if statistics.segments.overlap:
+        raise GptlError(f"--blocks {store}: it is in windows. Give its --windows instead.")
+    if len(statistics.segments) == 1:
+        return None
     firsts = variants.iloc[statistics.segments.start].drop_duplicates(["chromosome", "position"])
     by_chromosome = firsts["position"].groupby(firsts["chromosome"], sort=False)
     start = firsts["position"].where(by_chromosome.cumcount() > 0, 0)

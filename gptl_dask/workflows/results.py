@@ -52,12 +52,15 @@ class Fit:
     _arrays: dict[str, tuple[Sequence[str], Any]] = field(repr=False)
 
     def alone(self, score: str) -> pd.DataFrame:
-        """The weights of one of the scores in `accuracy`, scaled as if it were the final one."""
+        """The weights of one of the scores in `accuracy`, scaled as if it were the final one.
+
+        One that would then be 0, since it did not predict the held-out samples, is left unscaled.
+        """
         names, effects, scales = (self._arrays[k][1] for k in ("scores", "effect", "effect_scale"))
         if score not in names:
             raise GptlError(f"{score!r} is not one of the scores, which are {', '.join(names)}.")
         k = list(names).index(score)
-        return self.weights.assign(effect_weight=effects[:, k] * scales[k])
+        return self.weights.assign(effect_weight=effects[:, k] * (scales[k] or 1))
 
     @cached_property
     def details(self) -> "xr.Dataset":

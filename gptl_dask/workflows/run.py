@@ -31,6 +31,7 @@ from gptl_dask.workflows.studies.config import (
     Discovery,
     GenomeWide,
     Thresholded,
+    input_files,
     read_config,
 )
 from gptl_dask.workflows.studies.study import Inputs, Score, Study
@@ -63,6 +64,8 @@ def _plan(config: Config) -> Plan:
     if isinstance(config, Discovery):
         if needy := [name for name in names if METHODS[name].transfers]:
             raise GptlError(f"methods has {needy[0]}, which takes a prior: use pipeline gptl-2.")
+        if len(config.sources) < 2 and (several := sorted(discovery.ONLY_SEVERAL & set(names))):
+            raise GptlError(f"methods has {several[0]}, which needs two sources. Leave it out.")
     else:
         names.append("brr")
     if isinstance(config, Thresholded) and "ldpred2" in names and "p" not in settings:
@@ -236,8 +239,7 @@ def run(
     """
     study = read_config(config)
     plan, out = _plan(study), Path(study.out)
-    files = [study.target, *study.sources.values()]
-    paths = [x for section in files for x in msgspec.structs.astuple(section) if isinstance(x, str)]
+    paths = input_files(study)
     check_folder(out, _KIND, paths)
     inputs = Inputs.of(study)
     description = _described(inputs, plan)

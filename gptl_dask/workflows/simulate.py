@@ -114,13 +114,19 @@ def simulate(
         )
     cohorts = [] if genotypes else [Cohort.of(k, *v) for k, v in (cohort or COHORTS).items()]
     check_names(genotypes or [each.name for each in cohorts], "cohort")
-    if cohorts and chosen.count(size) > size / 2:
-        raise GptlError(f"{chosen.count(size):,} of {size:,} variants are too many for --causal.")
+    hidden = chosen.count(size) * (1 if chosen.typed else traits)
+    if cohorts and hidden > size / 2:
+        raise GptlError(
+            f"{hidden:,} of {size:,} variants are too many for --causal"
+            + ", counting every trait's, since none of them is typed"
+            * (hidden > chosen.count(size))
+            + "."
+        )
     filesets = {name: (*split_keep(source), name) for name, source in (genotypes or {}).items()}
 
     inputs = [path for path, *_ in filesets.values()]
     with (
-        new_folder(Path(out), "a simulation", inputs) as stage,
+        new_folder(Path(out), "a simulation" + " of traits" * bool(genotypes), inputs) as stage,
         executing(threads, cluster, stage.parent) as run,
     ):
         if (needed := genomes.bed_bytes(cohorts, size)) > (free := shutil.disk_usage(stage).free):

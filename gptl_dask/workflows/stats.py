@@ -84,7 +84,7 @@ def stats(
         size = size.within(layout.expected(markers.variants[used], size.variants))
         cost = costs.tables(size, 2) + costs.counting(size) + costs.finding_blocks(size)
         executor.admit(
-            cost + costs.cross_products(size, 1) + Cost(disk=draft.on_disk(4 * size.entries))
+            cost + costs.cross_products(size, 1) + Cost(store=4 * size.entries), draft.disk
         )
         _, passing, _ = filters.run(executor, markers.panel[used], samples)
         variants, panel = markers.variants[used][passing], markers.panel[used][passing]
@@ -94,6 +94,7 @@ def stats(
         design = people.design([samples]).with_responses([y])
         path = draft.begin(executor.journal.name, panel, segments, design)
         (ld,), found = store_ld(executor, panel, segments, design, path)
+        executor.map("Checking earlier work", draft.checks(ld.arrays))
         made = statistics_of(found, 0, segments, ld, y, len(samples) - design.basis.shape[1])
         attributes = statistics.write_tables(path, made, variants, traits) | {
             "ld": facts,

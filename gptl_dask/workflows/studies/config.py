@@ -1,7 +1,7 @@
 """The config file of a study. Each pipeline has its own keys, and any other key is an error."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
@@ -144,6 +144,24 @@ def _with_files(section: S, folder: str) -> S:
     return msgspec.structs.replace(
         section, **{key: _located(getattr(section, key), folder) for key in files}
     )
+
+
+def _names(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _names(each)
+
+
+def input_files(config: Config) -> list[str]:
+    return [
+        name
+        for section in (config, config.target, *config.sources.values())
+        for key in _FILES.intersection(section.__struct_fields__) - {"out"}
+        for name in _names(getattr(section, key))
+        if name not in _WORDS
+    ]
 
 
 def read_config(source: StrPath | Mapping[str, Any]) -> Config:

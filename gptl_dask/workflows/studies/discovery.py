@@ -13,14 +13,14 @@ STEPS = (
     "The methods for several populations, on the variants of the first source",
     "Random halves of the target: one tunes and combines, and the other tests",
 )
-_ONLY_SEVERAL = {"ct-meta", "ct-multi", "prosper"}
+ONLY_SEVERAL = {"ct-meta", "ct-multi", "prosper"}
 
 
 def _record(study: Study, outcome: Outcome, label: str, fit: Fit, names: dict[str, str]) -> None:
     names = {method: name for method, name in names.items() if method in fit.run["methods"]}
     outcome.scores.extend(study.scores(fit, {name: fit.alone(k) for k, name in names.items()}))
     measured = fit.accuracy[fit.accuracy["score"].isin(list(names))]
-    scale = measured["score"].map(fit.details["effect_scale"].to_series().where(lambda x: x > 0))
+    scale = measured["score"].map(fit.details["effect_scale"].to_series().replace(0, 1))
     slope = measured["slope"] / scale  # That of the weights as they are written.
     outcome.accuracy.append(measured.assign(score=measured["score"].map(names), slope=slope))
     outcome.fits[label] = chosen_in(fit)
@@ -30,7 +30,7 @@ def scores_of(study: Study, config: Discovery, trait: str) -> Outcome:
     outcome, people = Outcome(), study.target.whole.people
     studies = {name: study.summarised(name, trait) for name in config.sources}
     splits, whole = study.splits(trait, trains=False), replace(study.plan, repeats=config.repeats)
-    single = whole.only([name for name in config.methods if name not in _ONLY_SEVERAL])
+    single = whole.only([name for name in config.methods if name not in ONLY_SEVERAL])
     for name, own in studies.items() if single.names else ():
         names = {k: f"{'prscs' if k == 'prscsx' else k}:{name}" for k in single.names}
         _record(study, outcome, name, study.fit(own, trait, single, splits, people), names)

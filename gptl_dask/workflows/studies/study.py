@@ -14,6 +14,7 @@ from gptl_dask.execution.executor import Executor
 from gptl_dask.formats.gwas import read_gwas
 from gptl_dask.formats.patterns import files_of
 from gptl_dask.formats.samples import read_set, split_options
+from gptl_dask.formats.weights import read_weights
 from gptl_dask.tuning.splits import Groups, Splits, divide
 from gptl_dask.types import Bools, Floats, Ints
 from gptl_dask.variants.table import Mapped, stated_build
@@ -118,9 +119,11 @@ class Inputs:
             kind = "gwas" if isinstance(source, config.GwasSource) else "weights"
             for trait in study.traits:
                 given, key = getattr(source, kind), f"sources.{name}.{kind}"
-                path, _ = split_options(file_of(given, trait, key, len(study.traits)))
+                path, _ = split_options(file := file_of(given, trait, key, len(study.traits)))
                 if not Path(files_of(path)[0]).exists():
                     raise GptlError(f"{key}: there is no {path}.")
+                # Each is read again when its trait's turn comes, since all may not fit in memory.
+                read_gwas(file, None, source.n) if kind == "gwas" else read_weights(file)
             panels[name] = getattr(source, "ld", None)
         _check_apart([target, *cohorts.values()])
         held_out = {
