@@ -385,7 +385,7 @@ def test_threads_follow_the_allocation():
     code = (
         "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
         "from gptl_dask.execution.executor import executing\n"
-        "with executing() as executor: print(executor.threads)"
+        "with executing() as executor: print(executor.workers.cores)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n"
 

@@ -247,9 +247,10 @@ def test_a_failed_conversion_leaves_the_old_store(own, monkeypatch):
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(genotype_store, "copy_chunks", full_disk)
+    monkeypatch.setattr(genotype_store.base, "open_array", full_disk)
     with pytest.raises(gptl.GptlError, match="disk is full"):
         gptl.convert(own.genotypes, store)
+    monkeypatch.undo()
     assert [p for p in sorted(own.folder.rglob("*")) if ".gptl-" not in str(p)] == before
     assert gptl.info(store, verify=True)["variants"] == 900
 
@@ -300,7 +301,7 @@ progress.SECONDS_BETWEEN_LINES = 0
 with progress.progress("Step", 3) as advance:
     for _ in range(3):
         time.sleep(0.2)
-        advance()
+        advance(1)
 """
 
 

@@ -308,9 +308,10 @@ def test_a_bad_key_is_named_before_any_work(data, tmp_path, changes, message):
 def test_a_rerun_keeps_its_inputs_and_other_traits(data, tmp_path):
     given = config(data, tmp_path, methods=["gdes"], set={"brr.r2": 0.2})
     gptl.run(given)
-    before = files_in(tmp_path / "trait2")
+    before = files_in(tmp_path)
     gptl.run(given | {"traits": ["trait1"]})
-    assert before and files_in(tmp_path / "trait2") == before
+    assert files_in(tmp_path) == before
+    assert "trait2/gwas.target.tsv.gz" in before
     own = {"a": {"weights": {"trait1": str(next(tmp_path.glob("trait1/gdes*")))}}}
     with pytest.raises(gptl.GptlError, match="Choose another folder"):
         gptl.run(given | {"pipeline": "gptl-2", "traits": ["trait1"], "sources": own})

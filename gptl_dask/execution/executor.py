@@ -141,8 +141,8 @@ class Executor:
         return (
             f"Memory: {gigabytes(PROCESS + cost.tables)} in the main process, and "
             f"{gigabytes(cost.task)} for each task\n"
-            f"Disk: {gigabytes(cost.disk + cost.store)} needed, {gigabytes(cost.cache)} more used if there is "
-            f"room, and {gigabytes(cost.read)} read\n"
+            f"Disk: {gigabytes(cost.disk + cost.store)} needed, {gigabytes(cost.cache)} "
+            f"more used if there is room, and {gigabytes(cost.read)} read\n"
             f"Time: about {seconds / 60:,.1f} minutes on {self.workers.cores:,} cores, in "
             f"{cost.tasks:,.0f} tasks, if the disk keeps up\n{self.workers.describe()}"
         )

@@ -7,8 +7,9 @@ import re
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -68,6 +69,14 @@ def _has_work(home: Path) -> bool:
     return any(path.is_file() for path in chain(home.glob(f"{WORK}/*"), home.glob("*/zarr.json")))
 
 
+def _lock(folder: Path, home: Path) -> AbstractContextManager[object] | None:
+    """None if another run has the folder, or is just removing it."""
+    with _writing_in(folder), suppress(Timeout, FileNotFoundError):
+        home.mkdir(0o700, exist_ok=True)
+        return FileLock(home / "lock", timeout=0).acquire()
+    return None
+
+
 @contextmanager
 def claimed(folder: Path, name: str, *, wait: bool = False) -> Iterator[Path]:
     """The private folder in which to make `folder / name`, for one run at a time.
@@ -76,16 +85,14 @@ def claimed(folder: Path, name: str, *, wait: bool = False) -> Iterator[Path]:
     stays if the run is stopped. An error removes it, unless a second try could do better, or it
     holds an earlier run's work.
     """
+    home = folder.resolve() / f"{PREFIX}{hashlib.sha256(name.encode()).hexdigest()[:12]}"
     with _tidying(folder):
-        with _writing_in(folder):
-            home = folder.resolve() / f"{PREFIX}{hashlib.sha256(name.encode()).hexdigest()[:12]}"
-            home.mkdir(0o700, exist_ok=True)
-        try:
-            lock = FileLock(home / "lock", timeout=-1 if wait else 0).acquire()
-        except Timeout:
-            raise GptlError(
-                f"Another run is writing {folder / name}. Wait for it, or choose another --out."
-            ) from None
+        while not (lock := _lock(folder, home)):
+            if not wait:
+                raise GptlError(
+                    f"Another run is writing {folder / name}. Wait for it, or choose another --out."
+                )
+            time.sleep(0.2)
         with lock:
             # It fails in someone else's folder. Setgid gives results a shared folder's group.
             home.chmod(home.stat().st_mode & stat.S_ISGID | 0o700)
