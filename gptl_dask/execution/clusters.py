@@ -128,7 +128,7 @@ def cluster_of(given: Any, budget: Budget, home: Path) -> Cluster:
     name = str(given)
     if name == "local":
         return _Local(budget, home)
-    if name.endswith(".toml"):
+    if name.lower().endswith(".toml"):
         from gptl_dask.execution.batch import Batch, read_settings  # It builds on this module.
 
         return Batch(budget, home, read_settings(name))
