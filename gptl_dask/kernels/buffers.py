@@ -57,6 +57,13 @@ def _unmap(pages: mmap.mmap, freed: threading.Event) -> None:
         pages.madvise(mmap.MADV_DONTNEED)
 
 
+def release(array: Singles) -> None:
+    """Hand its pages back now, if it is on disk. Scattered reads map them faster than a timer."""
+    pages = getattr(getattr(array.base, "base", None), "obj", None)
+    if isinstance(pages, mmap.mmap):
+        pages.madvise(mmap.MADV_DONTNEED)
+
+
 def _on_disk(size: int, folder: Path) -> Singles:
     with tempfile.TemporaryFile(dir=folder) as file:
         # A full disk is then an error here, and not a signal in a kernel.

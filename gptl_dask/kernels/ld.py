@@ -18,7 +18,7 @@ from gptl_dask.types import Array, Ints, Singles
 PANEL = 8
 LANES = 8
 """Chains that a sampler runs side by side."""
-_BAND = 1024
+_SIDE = 512
 
 
 class Ld(NamedTuple):
@@ -35,31 +35,38 @@ def _blank(size: int, width: int, implicit: bool) -> Ld:
 
 
 @kernel
-def _fill_panels(ld: Ld) -> None:
-    for j in range(ld.size):
+def _fill_some_panels(ld: Ld, top: int) -> None:
+    for j in range(top, min(top + _SIDE, ld.size)):
         for a in range(PANEL):
             ld.panels[j, a] = entry(ld, j - j % PANEL + a, ld.matrix[j])
 
 
+def _fill_panels(ld: Ld) -> None:
+    for top in range(0, ld.size, _SIDE):
+        _fill_some_panels(ld, top)
+        buffers.release(ld.matrix)
+
+
 @kernel
-def _mirror(triangle: Singles, offsets: Ints, matrix: Singles) -> None:
-    """A band of rows is finished before the next, since the matrix may be on disk."""
-    size = len(offsets)
-    for top in range(0, size, _BAND):
-        end = min(top + _BAND, size)
-        for j in range(top, end):
-            for k in range(j + 1):
-                matrix[np.uint64(j), np.uint64(k)] = triangle[np.uint64(offsets[j] + k)]
-        for left in range(top, size, 16):
-            for j in range(top, min(end, left + 16)):
-                for k in range(max(left, j + 1), min(left + 16, size)):
-                    matrix[np.uint64(j), np.uint64(k)] = triangle[np.uint64(offsets[k] + j)]
+def _mirror(triangle: Singles, offsets: Ints, matrix: Singles, top: int, first: int) -> None:
+    """One square of the matrix, above the diagonal, or on it with all that is to its left."""
+    end, last = min(top + _SIDE, len(offsets)), min(first + _SIDE, len(offsets))
+    for j in range(top, end if first == top else top):
+        for k in range(j + 1):
+            matrix[np.uint64(j), np.uint64(k)] = triangle[np.uint64(offsets[j] + k)]
+    for left in range(first, last, 16):
+        for j in range(top, min(end, left + 16)):
+            for k in range(max(left, j + 1), min(left + 16, last)):
+                matrix[np.uint64(j), np.uint64(k)] = triangle[np.uint64(offsets[k] + j)]
 
 
 def from_triangle(triangle: Singles, offsets: Ints) -> Ld:
-    """From the lower triangle, whose row j starts at `offsets[j]`."""
+    """From the lower triangle, whose row j starts at `offsets[j]`. Either may be on disk."""
     ld = _blank(len(offsets), len(offsets), False)
-    _mirror(triangle, offsets, ld.matrix)
+    for top in range(0, ld.size, _SIDE):
+        for first in range(top, ld.size, _SIDE):
+            _mirror(triangle, offsets, ld.matrix, top, first)
+            buffers.release(triangle)
     _fill_panels(ld)
     return ld
 

@@ -27,7 +27,7 @@ _START, _TABLE_ROW = 2.0, 2e-6  # Of the main process: at first, and to read or 
 # Bytes for each variant: of the table of variants, and of each training set's vectors.
 _TABLE, _VECTORS = 300, 130
 _STATES = 1500  # On disk, of candidates and samplers.
-_MAPPED = 300e6  # Of matrices on disk, that a task has in memory at a time.
+_MAPPED = 400e6  # Of matrices on disk, that a task has in memory at a time.
 _ROUNDS = 8
 _USUAL_BLOCK = 200
 
