@@ -29,7 +29,8 @@ _TABLE, _VECTORS = 300, 130
 _STATES = 1500  # On disk, of candidates and samplers.
 _MAPPED = 400e6  # Of matrices on disk, that a task has in memory at a time.
 _ROUNDS = 8
-_USUAL_BLOCK = 200
+_USUAL_BLOCK = 400
+_TRIES = 2  # A grid is usually extended once, which takes another pass.
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ def fitting(size: Size, plan: Plan, folds: int, held: int, *, refit: bool, prior
     cost = counting(size) + finding_blocks(size) + cross_products(size, splits)
     cost += scoring(size, size.samples, 1) + scoring(size, size.samples, splits * priors)
     for each in [held] * folds + [None] * refit:
-        cost += solving(size, plan, each)
+        cost += repeated(solving(size, plan, each), 1 if each is None else _TRIES)
     return cost + Cost(
         tables=size.variants * _VECTORS * (1 + splits + priors),
         disk=size.variants * _STATES,
