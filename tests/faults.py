@@ -54,6 +54,12 @@ def stop_at(stage, command, task=1):
     return ran
 
 
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
 def die_once(marker, task):
     """The worker is lost with the task's files written and its result unsent."""
     result = task()

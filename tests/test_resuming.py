@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 import faults
 import gptl_dask as gptl
 from conftest import absent
-from faults import contents, stop_at, watching
+from faults import contents, flip_a_bit, stop_at, watching
 from gptl_dask.execution import values
 from gptl_dask.passes.moments import Moments
 from gptl_dask.workflows import results
@@ -68,21 +68,15 @@ def test_kills_at_random_moments(wide, tmp_path, name, times):
     subprocess.run([sys.executable, faults.__file__], input=given, env=environment, check=True)
 
 
-def flip(path):
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
-    path.write_bytes(data)
-
-
 @pytest.mark.parametrize(
     ("pattern", "damage"),
     [
         ("*/0/xx/0/c/0", Path.unlink),
         ("*/0/xx/0/c/0", lambda path: os.truncate(path, 100)),
-        ("*/0/xx/0/c/0", flip),
+        ("*/0/xx/0/c/0", flip_a_bit),
         ("*/0/xx/0/zarr.json", lambda path: os.truncate(path, 100)),
-        ("*/0", flip),  # A sampler's states.
-        ("*.0", flip),  # The records.
+        ("*/0", flip_a_bit),  # A sampler's states.
+        ("*.0", flip_a_bit),  # The records.
         ("*.0", Path.unlink),
     ],
 )
@@ -96,7 +90,7 @@ def test_damaged_work_is_done_again(wide, clean, tmp_path, pattern, damage):
     assert contents(tmp_path) == clean[0]
 
 
-@pytest.mark.parametrize("damage", [flip, lambda path: shutil.rmtree(path.parents[1])])
+@pytest.mark.parametrize("damage", [flip_a_bit, lambda path: shutil.rmtree(path.parents[1])])
 def test_a_damaged_draft_is_never_published(wide, tmp_path, damage):
     options = wide.inputs(blocks="chromosome", work=tmp_path / "work")
     stop_at("Cross-products", lambda: gptl.stats(**options, out=tmp_path / "a/s"), task=2)
@@ -111,7 +105,7 @@ def test_a_damaged_draft_is_never_published(wide, tmp_path, damage):
 def test_work_that_is_damaged_during_a_run_is_an_error(wide, tmp_path):
     def damage(label, number):
         if (label, number) == ("Fitting, round 2 of 8", 0):
-            flip(next(tmp_path.glob(".gptl-*/work/*/0/xx/0/c/0")))
+            flip_a_bit(next(tmp_path.glob(".gptl-*/work/*/0/xx/0/c/0")))
 
     with (
         watching(damage),

@@ -13,6 +13,7 @@ import pytest
 import xarray as xr
 
 import gptl_dask as gptl
+from faults import flip_a_bit
 from gptl_dask.stores import genotypes as genotype_store
 from made import write_plink
 
@@ -194,12 +195,6 @@ def set_attribute(store, **values):
     metadata = json.loads((store / "zarr.json").read_text())
     metadata["attributes"] |= values
     (store / "zarr.json").write_text(json.dumps(metadata))
-
-
-def flip_a_bit(path):
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
-    path.write_bytes(data)
 
 
 @pytest.mark.parametrize(

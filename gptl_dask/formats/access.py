@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from gptl_dask.formats.folders import is_url
+
 _GROUP, _OTHERS = 0o070, 0o007
 
 
@@ -26,7 +28,7 @@ def restrict(made: Path, destination: Path, inputs: Iterable[str]) -> None:
     """
     bits, group, shared = 0, made.stat().st_gid, set(destination.resolve().parents)
     for name in inputs:
-        if "://" in name:
+        if is_url(name):
             bits = _GROUP | _OTHERS
             continue
         path = Path(name).resolve()

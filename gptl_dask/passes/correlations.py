@@ -133,4 +133,4 @@ def store_blocks(
         for index, run in enumerate(runs)
     ]
     repaired = sum(executor.map("Reading the panel", tasks))
-    return StoredLd(str(path), segments.cuts[[*(run.start for run in runs), -1]]), repaired
+    return StoredLd.by_runs(path, segments), repaired

@@ -74,6 +74,11 @@ class StoredLd:
     bounds: Ints  # The first row of each array, and the end of the last.
     seal: base.Seal | None = None  # A work file needs none: its name says what it holds.
 
+    @classmethod
+    def by_runs(cls, path: StrPath, segments: Segments) -> "StoredLd":
+        """With an array for each run of blocks."""
+        return cls(str(path), segments.cuts[[*(run.start for run in segments.runs()), -1]])
+
     @property
     def arrays(self) -> list[str]:
         return [f"xx/{index}" for index in range(len(self.bounds) - 1)]

@@ -208,7 +208,7 @@ def combine(
             partial(_store_sum, total.ld, segments, run, path, k) for k, run in enumerate(runs)
         ]
         executor.map("Adding", tasks)
-        ld = StoredLd(path, segments.cuts[[*(run.start for run in runs), -1]])
+        ld = StoredLd.by_runs(path, segments)
         executor.map("Checking earlier work", draft.checks(ld.arrays))
         stored = replace(total, ld=ld)
         facts = write_tables(path, stored, first.mapped.variants.iloc[rows[0]], traits)

@@ -98,7 +98,7 @@ def _cost(
         splits = split(trait)
         if not splits.held_out and (folds or plan.needs_tuning(count, size.block >= size.variants)):
             splits = splits.with_tuning(folds)
-        held, refit = list(map(len, splits.held_out)), len(splits.member) > len(splits.held_out)
+        held, refit = list(map(len, splits.held_out)), splits.refits
     each = costs.fitting(size, plan, len(held), max(held, default=0), refit=refit, priors=count)
     kept = Cost(tables=_RESULT_BYTES * size.variants * (len(plans) - 1) + _GWAS_BYTES * rows)
     return costs.tables(size) + costs.repeated(each, len(plans)) + kept
