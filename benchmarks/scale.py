@@ -40,9 +40,10 @@ def cohort(folder: Path, samples: int, variants: int) -> list[object]:
         write_table(out / "covar.tsv", people.join(covariates.add_prefix("C")))
         names = ["chr_name", "rsID", "cm", "chr_position", "effect_allele", "other_allele"]
         prior = pd.read_table(out / "c.bim", names=names, engine="pyarrow").drop(columns="cm")
-        true = made.effects.set_index("rsID")["effect_weight"]
-        noise = 0.1 * true.std() * rng.standard_normal(variants)
-        weights = (prior["rsID"].map(true).fillna(0) + noise).astype(np.float32)
+        true = made.effects.set_index("rsID").reindex(prior["rsID"]).reset_index()
+        sign = np.where(true["effect_allele"] == prior["effect_allele"], 1, -1)
+        noise = 0.1 * true["effect_weight"].std() * rng.standard_normal(variants)
+        weights = (sign * true["effect_weight"].fillna(0) + noise).astype(np.float32)
         write_table(out / "prior.tsv", prior.assign(effect_weight=weights))
     tables = {"pheno": "c.pheno.tsv", "covar": "covar.tsv", "prior": "prior.tsv", "genotypes": "c"}
     return [word for key, name in tables.items() for word in (f"--{key}", out / name)]

@@ -13,6 +13,7 @@ import tomllib
 from functools import partial
 from pathlib import Path
 
+import dask.config
 import psutil
 import pytest
 from distributed import Client, Security
@@ -103,6 +104,13 @@ def test_a_worker_killed_in_each_stage(wide, local, tmp_path, monkeypatch):
     stages = {path.name for path in tmp_path.iterdir()}
     assert stages >= {"Frequencies", "LD blocks", "Cross-products", "Collecting", "Testing"}
     assert stages >= {f"Fitting, round {k} of 8" for k in (1, 2, 8)}
+
+
+def test_a_worker_that_is_slow_to_restart_is_waited_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(clusters, "_SECONDS_ALONE", 60)
+    impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "0s"})
+    with impatient, executing(1, "local") as executor:
+        assert executor.map("", [partial(die_once, tmp_path / "died", partial(abs, -1))]) == [1]
 
 
 def test_a_task_that_always_kills_its_worker(monkeypatch):

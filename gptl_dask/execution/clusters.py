@@ -24,6 +24,8 @@ SETTINGS = {
     "distributed.scheduler.allowed-failures": 5,
     "distributed.worker.profile.enabled": False,
 }
+# Dask closes a nanny for good if its worker is absent this long after any of its deaths.
+_PATIENCE = {"distributed.deploy.lost-worker-timeout": "52 weeks"}
 _SECONDS_ALONE = 600.0
 
 
@@ -106,7 +108,7 @@ class _Local(Cluster):
         with ExitStack() as stack:
             stack.callback(os.environ.update, before)
             stack.callback(os.environ.clear)  # Dask's nannies set variables in this process.
-            stack.enter_context(dask.config.set(SETTINGS))
+            stack.enter_context(dask.config.set(SETTINGS | _PATIENCE))
             cluster = LocalCluster(
                 n_workers=self.cores, threads_per_worker=1, processes=True, host=LOOPBACK,
                 protocol="tls://", security=Security.temporary(), dashboard_address=HTTP,
