@@ -10,28 +10,40 @@ from benchmarks.cohorts import variant_table, write_fileset
 from gptl_dask.types import Array, Floats
 
 REGIONS, TYPED, UNTYPED, HAPLOTYPES = 40, 200, 50, 3000
-NAMES = ("source", "target")
 
 
-def _region(seed: int) -> Array:
-    """Two populations 2,000 generations apart, of which the source has been much smaller."""
+def region(history, typed: int, seed: int) -> Array:
+    """`[population, variant, haplotype]`. The variants are common in the first two populations."""
     import msprime
 
-    history = msprime.Demography()
-    for name, size in (*zip(NAMES, (5000, 20_000), strict=True), ("ancestors", 12_000)):
-        history.add_population(name=name, initial_size=size)
-    history.add_population_split(2000, derived=NAMES, ancestral="ancestors")
+    names = [each.name for each in history.populations if each.name != "ancestors"]
     trees = msprime.sim_ancestry(
-        dict.fromkeys(NAMES, HAPLOTYPES // 2), demography=history, sequence_length=4e5,
+        dict.fromkeys(names, HAPLOTYPES // 2), demography=history, sequence_length=4e5,
         recombination_rate=1e-8, random_seed=seed,
     )  # fmt: skip
     calls = msprime.sim_mutations(
         trees, 1.25e-8, model="binary", random_seed=seed
     ).genotype_matrix()
-    calls = calls.astype(np.int8).reshape(-1, 2, HAPLOTYPES)
-    common = np.flatnonzero((np.abs(calls.mean(axis=2) - 0.5) < 0.48).all(axis=1))
-    chosen = np.random.default_rng(seed).choice(common, TYPED + UNTYPED, replace=False)
-    return calls[np.append(np.sort(chosen[:TYPED]), chosen[TYPED:])].transpose(1, 0, 2)
+    calls = calls.astype(np.int8).reshape(-1, len(names), HAPLOTYPES)
+    common = np.flatnonzero((np.abs(calls[:, :2].mean(axis=2) - 0.5) < 0.48).all(axis=1))
+    chosen = np.random.default_rng(seed).choice(common, typed + UNTYPED, replace=False)
+    return calls[np.append(np.sort(chosen[:typed]), chosen[typed:])].transpose(1, 0, 2)
+
+
+def history(**others: int):
+    """Two populations 2,000 generations apart, of which the source has been much smaller.
+
+    `others` are the sizes of more, which left the source 900 generations ago.
+    """
+    import msprime
+
+    made = msprime.Demography()
+    for name, size in {"source": 5000, "target": 20_000, **others, "ancestors": 12_000}.items():
+        made.add_population(name=name, initial_size=size)
+    for name in others:
+        made.add_mass_migration(900, source=name, dest="source", proportion=1)
+    made.add_population_split(2000, derived=["source", "target"], ancestral="ancestors")
+    return made
 
 
 @dataclass(frozen=True)
@@ -99,7 +111,8 @@ def populations(folder: Path) -> list[Population]:
     path = folder / "haplotypes.npy"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        np.save(path, np.stack([_region(seed + 1) for seed in range(REGIONS)], axis=1))
+        regions = [region(history(), TYPED, seed + 1) for seed in range(REGIONS)]
+        np.save(path, np.stack(regions, axis=1))
     return [
         Population(each, np.array([2 * np.cov(h, bias=True) for h in each]))
         for each in np.load(path)

@@ -16,8 +16,6 @@ from gptl_dask.kernels.simd import fma, load, splat, store, total
 from gptl_dask.types import Array, Ints, Singles
 
 PANEL = 8
-LANES = 8
-"""Chains that a sampler runs side by side."""
 _SIDE = 512
 
 

@@ -13,7 +13,8 @@ Arrays here end in an axis of lanes.
 import numpy as np
 
 from gptl_dask.kernels.jit import helper, kernel
-from gptl_dask.kernels.ld import LANES, PANEL, Ld, diagonal
+from gptl_dask.kernels.lanes import LANES, bump, exp, get, put
+from gptl_dask.kernels.ld import PANEL, Ld, diagonal
 from gptl_dask.kernels.simd import Vector, fma, load, splat, sqrt, store, truncate, view, where
 from gptl_dask.types import Floats, Singles
 
@@ -24,39 +25,12 @@ COUNT, SPREAD, FIT, EXPECTED, STRETCH, OVERLAP = 0, 1, 2, 3, 4, 6
 
 
 @helper
-def _get(array: Singles, row: int) -> Vector:
-    return load(array, LANES * row, 32)
-
-
-@helper
-def _put(array: Singles, row: int, value: Vector) -> None:
-    store(array, LANES * row, value)
-
-
-@helper
-def _bump(array: Singles, row: int, value: Vector) -> None:
-    _put(array, row, _get(array, row) + value)
-
-
-@helper
-def _exp(x: Vector) -> Vector:
-    """For x ≤ 0, to a relative error of 2e-6. It stops at 2⁻⁶⁰, clear of slow subnormal numbers."""
-    power = x * 1.4426950408889634
-    power = where(power < -60.0, splat(x, -60.0), power)
-    whole = (power + 12582912.0) - 12582912.0  # Rounds to the nearest integer.
-    f = (power - whole) * 0.6931471805599453
-    square = f * f
-    series = fma(square, fma(square, fma(1 / 120, f, 1 / 24), fma(1 / 6, f, 0.5)), f + 1.0)
-    return series * view((truncate(whole, np.int32) + 127) << 23, np.float32)
-
-
-@helper
 def _panel_products(ld: Ld, top: int, vectors: Singles, out: Singles) -> None:
     """Rows `top` to `top` + 7 of the matrix, times `vectors`."""
     rows, top_ = ld.matrix, np.uint64(top)
-    a = b = c = d = e = f = g = h = splat(_get(vectors, 0), 0)
+    a = b = c = d = e = f = g = h = splat(get(vectors, 0), 0)
     for i in range(np.uint64(rows.shape[1] if ld.implicit else ld.size)):
-        vector = _get(vectors, int(i))
+        vector = get(vectors, int(i))
         a = fma(rows[top_, i], vector, a)
         b = fma(rows[top_ + np.uint64(1), i], vector, b)
         c = fma(rows[top_ + np.uint64(2), i], vector, c)
@@ -67,21 +41,21 @@ def _panel_products(ld: Ld, top: int, vectors: Singles, out: Singles) -> None:
         h = fma(rows[top_ + np.uint64(7), i], vector, h)
     results = (a, b, c, d, e, f, g, h)
     for row in range(PANEL):
-        _put(out, row, results[row])
+        put(out, row, results[row])
 
 
 @helper
 def _panel_move(ld: Ld, top: int, changes: Singles, at: int, image: Singles) -> None:
     """Add a panel's changes to Xd."""
     moves = (
-        _get(changes, at), _get(changes, at + 1), _get(changes, at + 2), _get(changes, at + 3),
-        _get(changes, at + 4), _get(changes, at + 5), _get(changes, at + 6), _get(changes, at + 7),
+        get(changes, at), get(changes, at + 1), get(changes, at + 2), get(changes, at + 3),
+        get(changes, at + 4), get(changes, at + 5), get(changes, at + 6), get(changes, at + 7),
     )  # fmt: skip
     for i in range(ld.matrix.shape[1]):
-        running = _get(image, i)
+        running = get(image, i)
         for row in range(PANEL):
             running = fma(ld.matrix[np.uint64(top + row), np.uint64(i)], moves[row], running)
-        _put(image, i, running)
+        put(image, i, running)
 
 
 @kernel
@@ -95,10 +69,10 @@ def stretch_terms(
     effects, rows = state[EFFECT], state.shape[1]
     spread, products = np.empty_like(effects), np.empty((PANEL, LANES), np.float32)
     for j in range(rows):
-        _put(spread, j, _get(state, j) - _get(state, CENTRE * rows + j))
+        put(spread, j, get(state, j) - get(state, CENTRE * rows + j))
     terms = np.zeros((2, LANES))
     for i in range(len(spread_image)):
-        _put(spread_image, i, splat(_get(spread, 0), 0))
+        put(spread_image, i, splat(get(spread, 0), 0))
     for top in range(0, ld.size, PANEL):
         if ld.implicit:
             _panel_move(ld, top, spread, top, spread_image)
@@ -129,24 +103,24 @@ def _conditional(
     terms: Singles,
 ) -> Vector:
     """Fill `terms` with each component's weight, mean and variance. Returns the total weight."""
-    noise = _get(globals_, 0)
+    noise = get(globals_, 0)
     half_precision, best = 0.5 / noise, splat(pull, -3e38)
     for k in range(count):
-        centre, variance = centres[np.uint64(j), k], _get(globals_, 1 + k) * spread
+        centre, variance = centres[np.uint64(j), k], get(globals_, 1 + k) * spread
         inverse = 1.0 / fma(x, variance, noise)
         shrink, rest = variance * inverse, pull - x * centre
         exponent = fma(centre, pull + rest, shrink * rest * rest) * half_precision
         best = where(best < exponent, exponent, best)
-        _put(terms, 4 * k, exponent)
-        _put(terms, 4 * k + 1, fma(shrink, rest, centre))
-        _put(terms, 4 * k + 2, noise * shrink)
-        _put(terms, 4 * k + 3, _get(globals_, 1 + count + k) * sqrt(noise * inverse))
+        put(terms, 4 * k, exponent)
+        put(terms, 4 * k + 1, fma(shrink, rest, centre))
+        put(terms, 4 * k + 2, noise * shrink)
+        put(terms, 4 * k + 3, get(globals_, 1 + count + k) * sqrt(noise * inverse))
     weights = splat(pull, 0)
     for k in range(count):
         weight = splat(pull, 1)
         if count > 1:
-            weight = _get(terms, 4 * k + 3) * _exp(_get(terms, 4 * k) - best)
-        _put(terms, 4 * k, weight)
+            weight = get(terms, 4 * k + 3) * exp(get(terms, 4 * k) - best)
+        put(terms, 4 * k, weight)
         weights += weight
     return weights
 
@@ -155,10 +129,10 @@ def _conditional(
 def _record(state: Singles, j: int, field: int, terms: Singles, count: int) -> None:
     rows = state.shape[1]
     for k in range(count):
-        chance, mean = _get(terms, 4 * k), _get(terms, 4 * k + 1)
-        _bump(state, field * rows + j, chance * mean)
-        _bump(state, SQUARE * rows + j, chance * fma(mean, mean, _get(terms, 4 * k + 2)))
-        _bump(state, (PROBABILITY + k) * rows + j, chance)
+        chance, mean = get(terms, 4 * k), get(terms, 4 * k + 1)
+        bump(state, field * rows + j, chance * mean)
+        bump(state, SQUARE * rows + j, chance * fma(mean, mean, get(terms, 4 * k + 2)))
+        bump(state, (PROBABILITY + k) * rows + j, chance)
 
 
 @helper
@@ -169,11 +143,11 @@ def _summarise(
     for k in range(count):
         distance = chosen - np.float32(k)
         member = where(distance * distance < 0.5, zero + 1.0, zero)
-        _bump(sums, COUNT * count + k, member)
-        _bump(sums, SPREAD * count + k, member * deviation * deviation)
-        _bump(sums, EXPECTED * count + k, _get(terms, 4 * k))
+        bump(sums, COUNT * count + k, member)
+        bump(sums, SPREAD * count + k, member * deviation * deviation)
+        bump(sums, EXPECTED * count + k, get(terms, 4 * k))
         for other in range(count):
-            _bump(sums, (OVERLAP + other) * count + k, _get(terms, 4 * k) * _get(terms, 4 * other))
+            bump(sums, (OVERLAP + other) * count + k, get(terms, 4 * k) * get(terms, 4 * other))
 
 
 @helper
@@ -189,8 +163,8 @@ def _draw_panel(rng: np.random.Generator, draws: Singles, independent: bool, mix
                 draws[2 * a, lane], draws[2 * a, LANES // 2 + lane] = normal, -normal
                 draws[2 * a + 1, lane], draws[2 * a + 1, LANES // 2 + lane] = uniform, 1 - uniform
         else:
-            _put(draws, 2 * a, splat(_get(draws, 0), rng.standard_normal()))
-            _put(draws, 2 * a + 1, splat(_get(draws, 0), rng.random() if mixed else 0.0))
+            put(draws, 2 * a, splat(get(draws, 0), rng.standard_normal()))
+            put(draws, 2 * a + 1, splat(get(draws, 0), rng.random() if mixed else 0.0))
 
 
 @kernel
@@ -226,41 +200,41 @@ def sweep_mixture(
     )
     sums = np.zeros((OVERLAP + count, count, LANES), np.float32)
     vectors = image if ld.implicit else state[EFFECT]
-    zero = fit = splat(_get(draws, 0), 0)
+    zero = fit = splat(get(draws, 0), 0)
     for sweep in range(sweeps):
         for top in range(0, ld.size, PANEL):
             _draw_panel(rng, draws, independent, count > 1)
             _panel_products(ld, top, vectors, products)
             for a in range(PANEL):
-                _put(changes, a, zero)
+                put(changes, a, zero)
             for a in range(min(PANEL, ld.size - top)):
                 j = top + a
-                x, old, gradient = diagonal(ld, j), _get(state, j), residual[j] - _get(products, a)
+                x, old, gradient = diagonal(ld, j), get(state, j), residual[j] - get(products, a)
                 pull = fma(x, old, gradient)
                 weights = _conditional(pull, x, centres, spread[j], j, count, globals_, terms)
-                normal, uniform = _get(draws, 2 * a), _get(draws, 2 * a + 1) * weights
+                normal, uniform = get(draws, 2 * a), get(draws, 2 * a + 1) * weights
                 chosen, centre = zero, splat(zero, centres[j, 0])
-                new, below = fma(sqrt(_get(terms, 2)), normal, _get(terms, 1)), _get(terms, 0)
+                new, below = fma(sqrt(get(terms, 2)), normal, get(terms, 1)), get(terms, 0)
                 for k in range(1, count):
                     later = below < uniform
-                    draw = fma(sqrt(_get(terms, 4 * k + 2)), normal, _get(terms, 4 * k + 1))
+                    draw = fma(sqrt(get(terms, 4 * k + 2)), normal, get(terms, 4 * k + 1))
                     new, chosen = where(later, draw, new), where(later, splat(zero, k), chosen)
                     centre = where(later, splat(zero, centres[j, k]), centre)
-                    below += _get(terms, 4 * k)
+                    below += get(terms, 4 * k)
                 change = new - old
                 for b in range(PANEL):
-                    _put(products, b, fma(ld.panels[np.uint64(j), b], change, _get(products, b)))
-                _put(changes, a, change)
-                _put(state, j, new)
-                _put(state, CENTRE * rows + j, centre)
+                    put(products, b, fma(ld.panels[np.uint64(j), b], change, get(products, b)))
+                put(changes, a, change)
+                put(state, j, new)
+                put(state, CENTRE * rows + j, centre)
                 fit = fma(change, x * change - 2.0 * gradient, fit)
                 for k in range(count):
-                    _put(terms, 4 * k, _get(terms, 4 * k) / weights)
+                    put(terms, 4 * k, get(terms, 4 * k) / weights)
                 if field >= 0:
                     _record(state, j, field, terms, count)
                 if sweep == sweeps - 1 and core[0] <= j < core[1]:
                     _summarise(sums, terms, count, chosen, new - centre)
             if ld.implicit:
                 _panel_move(ld, top, changes, 0, image)
-    _put(sums, FIT * count, fit)
+    put(sums, FIT * count, fit)
     return sums.astype(np.float64)

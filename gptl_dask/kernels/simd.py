@@ -93,6 +93,15 @@ def _store(context: Any, builder: Any, signature: Any, array: Any, at: Any, valu
     return context.get_dummy_value()
 
 
+def _gather(context: Any, builder: Any, signature: Any, array: Any, at: Any, steps: Any) -> Any:
+    kind = context.get_value_type(signature.return_type)
+    first, found = _address(context, builder, signature, array, at, kind.element), kind(None)
+    for lane in map(_I32, range(kind.count)):
+        address = builder.gep(first, [builder.extract_element(steps, lane)])
+        found = builder.insert_element(found, builder.load(address), lane)
+    return found
+
+
 def _prefetch(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
     address = _address(context, builder, signature, array, at, ir.IntType(8))
     kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
@@ -134,6 +143,8 @@ load = _instruction(lambda array, at, size: _sized(array, size), _load)
 """`load(array, offset, bytes)`, where `bytes` is a constant."""
 store = _instruction(lambda array, at, value: types.void, _store)
 """`store(array, offset, vector)`."""
+gather = _instruction(lambda array, at, steps: VectorType(array.dtype, steps.lanes), _gather)
+"""`gather(array, offset, integers)`: for each lane, the element that many after the offset."""
 prefetch = _instruction(lambda array, at: types.void, _prefetch)
 """`prefetch(array, offset)` starts to bring that cache line in."""
 splat = _instruction(

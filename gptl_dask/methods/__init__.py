@@ -1,5 +1,6 @@
 """The methods, one to a file."""
 
+from gptl_dask.methods.adaptive import Adaptive, Joint, Sparse
 from gptl_dask.methods.base import Method
 from gptl_dask.methods.bmm import Bmm
 from gptl_dask.methods.brr import Brr
@@ -17,6 +18,9 @@ METHODS: dict[str, Method] = {
         Pr(),
         Bmm(),
         Brr(),
+        Sparse(),
+        Adaptive(),
+        Joint(),
         Prscsx(),
         Prosper(),
         Ldpred2(),

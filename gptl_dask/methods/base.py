@@ -1,15 +1,15 @@
 """What a method is given, and what it provides.
 
 A `Method` lists its candidates as settings, and groups them into solvers. A `Solver` works on one
-of the target's segments at a time, over one or more rounds, and a `JointSolver` on a chromosome of
-all the populations. Tuning and ensembling know nothing more about them.
+of the target's segments at a time, over one or more rounds, a `RunSolver` on several, and a
+`JointSolver` on a chromosome of all the populations. Tuning knows nothing more about them.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ Setting: TypeAlias = Mapping[str, float]
 Options: TypeAlias = Mapping[str, tuple[float, ...]]
 """The values that the user gave."""
 Random: TypeAlias = Callable[[], np.random.Generator]
+P = TypeVar("P")
 
 AUTO = math.inf
 """The value of a hyper-parameter that the method is to learn."""
@@ -54,6 +55,15 @@ class Population:
 
 
 @dataclass(frozen=True)
+class Annotations:
+    names: list[str]
+    values: Singles  # [variant, annotation]
+
+    def __getitem__(self, which: Bools) -> "Annotations":
+        return Annotations(self.names, self.values[which])
+
+
+@dataclass(frozen=True)
 class Problem:
     """One training set. b0 is the mean of the priors, or 0 if there is none."""
 
@@ -65,6 +75,7 @@ class Problem:
     key: tuple[int, ...] = ()  # Of its random streams.
     sources: tuple[Population, ...] = ()
     loci: Ints | None = None  # Chromosome·2⁴⁰ + position, which joint solvers need.
+    annotations: Annotations | None = None
 
     @property
     def mean_diagonal(self) -> float:
@@ -105,7 +116,9 @@ class Candidates(ABC):
 
 
 @dataclass(frozen=True)
-class Solver(Candidates):
+class Rounds(Candidates, Generic[P]):
+    """Fits parts of the genome apart, and between rounds updates what they share."""
+
     @property
     def rounds(self) -> int:
         return 1
@@ -116,17 +129,34 @@ class Solver(Candidates):
 
     @abstractmethod
     def step(
-        self, piece: Piece, state: Array | None, shared: Any, turn: int, random: Random
-    ) -> tuple[Array, Floats | None]:
-        """One round on one segment: its new state, and a summary of its core.
+        self, piece: P, state: Array | None, shared: Any, turn: int, random: Random
+    ) -> tuple[Array, Any]:
+        """One round on one part: its new state, and a summary of its core or None.
 
         A state is a flat array, which `step` may change. The last round gives the results instead:
         `[setting, 1 + extras, variant]`, with NaN for a candidate that failed.
         """
 
-    def reduce(self, summary: Floats, shared: Any, turn: int, random: Random) -> Any:
+    def reduce(self, summary: Any, shared: Any, turn: int, random: Random) -> Any:
         """The next genome-wide parameters, from the sum of the summaries."""
         return shared
+
+
+@dataclass(frozen=True)
+class Solver(Rounds[Piece]):
+    """Its parts are the target's segments."""
+
+
+@dataclass(frozen=True)
+class RunSolver(Rounds[P]):
+    """Its parts are runs of segments. It gives results for their cores alone."""
+
+    @abstractmethod
+    def inputs(self, problem: Problem, runs: Sequence[range]) -> Sequence[Any]:
+        """For each run, what its tasks need beyond the pieces."""
+
+    @abstractmethod
+    def join(self, pieces: Sequence[Piece], inputs: Any) -> P: ...
 
 
 @dataclass(frozen=True)
@@ -182,6 +212,8 @@ class Method(ABC):
     """Whether it uses the sources' own statistics."""
     automatic: ClassVar[bool] = True
     """Whether `auto` runs it."""
+    learns: ClassVar[bool] = False
+    """Whether it learns its own prior, annotations included."""
 
     def effort(self, options: Options, dense: bool) -> tuple[float, float]:
         """For estimates: its candidates, and its time in sweeps of the mixture's sampler."""

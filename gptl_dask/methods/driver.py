@@ -13,7 +13,7 @@ import numpy as np
 from gptl_dask.execution.executor import Executor
 from gptl_dask.execution.values import add
 from gptl_dask.execution.workers import check_wanted
-from gptl_dask.methods.base import Candidates, Piece, Problem, Solver
+from gptl_dask.methods.base import Candidates, Piece, Problem, Rounds, RunSolver
 from gptl_dask.methods.jobs import Job, Sink, stream
 from gptl_dask.methods.joint import JointSolver
 from gptl_dask.methods.joint_driver import solve_jointly
@@ -34,12 +34,13 @@ class _Run:
     priors: Floats
     residual: Floats
     key: tuple[int, ...]
+    inputs: Mapping[int, Any]  # Of each `RunSolver`, by its number.
 
     @property
     def cores(self) -> slice:
         return self.segments.cores(self.indices)
 
-    def pieces(self) -> Iterator[tuple[int, Piece]]:
+    def _pieces(self) -> Iterator[tuple[int, Piece]]:
         segments, own = self.segments, slice(self.indices.start, self.indices.stop)
         ends = self.segments.cuts[self.indices.start + 1 : self.indices.stop + 1]
         edges = np.array([segments.start[own], segments.stop[own], segments.cuts[own], ends])
@@ -51,76 +52,88 @@ class _Run:
             at, core = slice(start, stop), slice(first - start, last - start)
             yield index, Piece(core, ld, xy[at], priors[at], residual[at])
 
-
-def _run_of(problem: Problem, indices: range) -> _Run:
-    segments = problem.target.segments
-    at = slice(segments.start[indices[0]], segments.stop[indices[-1]])
-    return _Run(
-        segments,
-        indices,
-        problem.target.ld,
-        problem.target.xy[at, 0],
-        problem.priors[at],
-        problem.residual[at],
-        problem.key,
-    )
+    def parts(self, solvers: Mapping[int, Rounds[Any]]) -> Iterator[tuple[int, int, Any, slice]]:
+        """A solver's number, a segment's, a part for that solver, and the core of its results."""
+        whole = {number: s for number, s in solvers.items() if isinstance(s, RunSolver)}
+        held = []
+        for index, piece in self._pieces():
+            yield from ((n, index, piece, piece.core) for n in solvers if n not in whole)
+            if whole:
+                held.append(piece)
+        for number, solver in whole.items():
+            yield number, self.indices[0], solver.join(held, self.inputs[number]), slice(None)
 
 
-def _cores(results: Sequence[Array], cores: Sequence[slice]) -> Singles:
-    pieces = [values[..., core] for values, core in zip(results, cores, strict=True)]
-    return np.concatenate(pieces, axis=-1)
+def _runs_of(problem: Problem, solvers: Mapping[int, Rounds[Any]]) -> list[_Run]:
+    target, segments = problem.target, problem.target.segments
+    runs = segments.runs()
+    inputs = {n: s.inputs(problem, runs) for n, s in solvers.items() if isinstance(s, RunSolver)}
+    return [
+        _Run(
+            segments, indices, target.ld, target.xy[at, 0], problem.priors[at],
+            problem.residual[at], problem.key, {n: own[k] for n, own in inputs.items()},
+        )
+        for k, indices in enumerate(runs)
+        for at in [slice(segments.start[indices[0]], segments.stop[indices[-1]])]
+    ]  # fmt: skip
 
 
-def _all_rounds(run: _Run, number: int, solver: Solver, sink: Sink) -> tuple[Any, dict[int, Any]]:
+def _all_rounds(
+    run: _Run, number: int, solver: Rounds[Any], sink: Sink
+) -> tuple[Any, dict[int, Any]]:
     """One run needs no scheduler between rounds, so they can be many and short."""
-    indices, pieces = zip(*run.pieces(), strict=True)
+    _, indices, parts, cores = zip(*run.parts({number: solver}), strict=True)
     streams = [stream(run.key, solver, index, 0) for index in (*indices, -1)]
-    states: list[Any] = [None] * len(pieces)
+    states: list[Any] = [None] * len(parts)
     shared = solver.start()
     for turn in range(solver.rounds):
         check_wanted()
         total = None
-        for k, piece in enumerate(pieces):
-            states[k], summary = solver.step(piece, states[k], shared, turn, streams[k])
+        for k, part in enumerate(parts):
+            states[k], summary = solver.step(part, states[k], shared, turn, streams[k])
             total = add(total, summary)
         if total is not None:
             shared = solver.reduce(total, shared, turn, streams[-1])
-    return shared, sink({number: _cores(states, [piece.core for piece in pieces])})
+    results = [values[..., core] for values, core in zip(states, cores, strict=True)]
+    return shared, sink({number: np.concatenate(results, axis=-1)})
 
 
 @dataclass(frozen=True)
 class _Turn:
-    solver: Solver
+    solver: Rounds[Any]
     shared: Any
     turn: int
 
 
 def _one_round(
     run: _Run, turns: Mapping[int, _Turn], before: Path | None, after: Path | Sink
-) -> tuple[dict[int, Floats | None], dict[int, Any]]:
+) -> tuple[dict[int, Any], dict[int, Any]]:
     """Each round has its own folder of states, so a task that runs twice finds its input intact."""
-    name = str(run.indices[0])
-    states: dict[int, list[Any]] = {number: [None] * len(run.indices) for number in turns}
+    name, last = str(run.indices[0]), not isinstance(after, Path)
     saved = iter(scratch.load(before / name) if before else ())
-    for number in (number for number, each in turns.items() if each.turn):
-        states[number] = np.split(next(saved), next(saved)[:-1])
-    totals: dict[int, Floats | None] = dict.fromkeys(turns)
-    cores = []
-    for k, (index, piece) in enumerate(run.pieces()):
-        cores.append(piece.core)
-        for number, each in turns.items():
-            random = stream(run.key, each.solver, index, each.turn)
-            step = each.solver.step(piece, states[number][k], each.shared, each.turn, random)
-            states[number][k], totals[number] = step[0], add(totals[number], step[1])
+    old = {
+        number: iter(np.split(next(saved), next(saved)[:-1]) if each.turn else ())
+        for number, each in turns.items()
+    }
+    states: dict[int, list[Array]] = {number: [] for number in turns}
+    totals = dict.fromkeys(turns)
+    for number, index, part, core in run.parts({n: each.solver for n, each in turns.items()}):
+        each = turns[number]
+        random = stream(run.key, each.solver, index, each.turn)
+        state, summary = each.solver.step(
+            part, next(old[number], None), each.shared, each.turn, random
+        )
+        states[number].append(state[..., core] if last else state)
+        totals[number] = add(totals[number], summary)
     if not isinstance(after, Path):
-        return totals, after({number: _cores(states.pop(number), cores) for number in turns})
+        return totals, after({n: np.concatenate(states.pop(n), axis=-1) for n in turns})
     flat = [(np.concatenate(own), np.cumsum(list(map(len, own)))) for own in states.values()]
     scratch.save(after / name, *chain(*flat))
     return totals, {}
 
 
-def _solvers(job: Job) -> dict[int, Solver]:
-    return {number: s for number, s in enumerate(job.solvers) if isinstance(s, Solver)}
+def _solvers(job: Job) -> dict[int, Rounds[Any]]:
+    return {number: s for number, s in enumerate(job.solvers) if isinstance(s, Rounds)}
 
 
 @dataclass(frozen=True)
@@ -137,7 +150,7 @@ def _solve_within_tasks(executor: Executor, jobs: Sequence[Job], label: str) -> 
     # Long chains go first, so that short tasks fill the gaps.
     order.sort(key=lambda each: -each[2].rounds)
     for j, number, solver in order:
-        run = _run_of(jobs[j].problem, range(len(jobs[j].problem.target.segments)))
+        (run,) = _runs_of(jobs[j].problem, {number: solver})
         tasks.append(partial(_all_rounds, run, number, solver, jobs[j].sink(run.cores)))
     for (j, number, _), (shared, sunk) in zip(order, executor.map(label, tasks), strict=True):
         solved[j].shared[number], solved[j].sunk[number] = shared, sunk[number]
@@ -146,8 +159,8 @@ def _solve_within_tasks(executor: Executor, jobs: Sequence[Job], label: str) -> 
 
 def _solve_by_rounds(executor: Executor, job: Job, label: str) -> Solved:
     """All solvers end in the same round, and so share its reading of X'X and of the genotypes."""
-    runs = [_run_of(job.problem, indices) for indices in job.problem.target.segments.runs()]
     solvers, sunk, before = _solvers(job), dict[int, Any](), None
+    runs = _runs_of(job.problem, solvers)
     shared = {number: solver.start() for number, solver in solvers.items()}
     rounds = max((solver.rounds for solver in solvers.values()), default=0)
     for left in range(rounds, 0, -1):

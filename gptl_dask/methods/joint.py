@@ -16,7 +16,7 @@ from gptl_dask.methods.base import Candidates, Population, Problem, Setting, Tea
 from gptl_dask.passes.correlations import Correlations
 from gptl_dask.stores.statistics import Statistics
 from gptl_dask.types import Array, Floats, Ints, Singles
-from gptl_dask.variants.segments import blocks
+from gptl_dask.variants.segments import Segments, blocks
 
 _LARGEST_BLOCK = 8192
 
@@ -42,19 +42,29 @@ def held_bytes(problem: Problem, variants: int) -> float:
     return held
 
 
-def _blocks(statistics: Statistics, rows: Ints, sign: Floats) -> Iterator[Singles]:
+def correlations_of(statistics: Statistics, rows: Ints) -> Correlations:
     ld = statistics.ld
-    if not isinstance(ld, Correlations):
-        ld = Correlations.of(ld, statistics.segments, statistics.diagonal)
-    ld = replace(ld[rows], scale=sign, shrinkage=0)
+    if isinstance(ld, Correlations):
+        return ld[rows]
+    return Correlations.of(ld, statistics.segments, statistics.diagonal, rows)
+
+
+def own_blocks(ld: Correlations) -> Segments:
+    """Its variants, which may be in any order, cut wherever they pass to another of its blocks."""
     owners = np.searchsorted(ld.whole.cuts, ld.rows, "right")
     starts = [
         a + (b - a) * piece // pieces
-        for a, b in pairwise([*np.flatnonzero(np.diff(owners, prepend=0)), len(rows)])
+        for a, b in pairwise([*np.flatnonzero(np.diff(owners, prepend=0)), len(owners)])
         for pieces in [-(-(b - a) // _LARGEST_BLOCK)]
         for piece in range(pieces)
     ]
-    return ld.matrices(blocks(starts, len(rows)), range(len(starts)))
+    return blocks(starts, len(owners))
+
+
+def _blocks(statistics: Statistics, rows: Ints, sign: Floats) -> Iterator[Singles]:
+    ld = replace(correlations_of(statistics, rows), scale=sign, shrinkage=0)
+    segments = own_blocks(ld)
+    return ld.matrices(segments, range(len(segments)))
 
 
 @dataclass(frozen=True)

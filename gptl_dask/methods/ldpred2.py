@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gptl_dask.kernels import mixture
-from gptl_dask.kernels.ld import LANES, diagonals
+from gptl_dask.kernels.lanes import LANES
+from gptl_dask.kernels.ld import diagonals
 from gptl_dask.methods import sampler
 from gptl_dask.methods.base import (
     AUTO,

@@ -15,7 +15,8 @@ import numpy as np
 
 from gptl_dask.errors import GptlError
 from gptl_dask.kernels import mixture
-from gptl_dask.kernels.ld import LANES, Ld, times
+from gptl_dask.kernels.lanes import LANES
+from gptl_dask.kernels.ld import Ld, times
 from gptl_dask.methods.base import Options, Piece, Problem, Random, Setting, Solver
 from gptl_dask.types import Array, Floats, Singles
 from gptl_dask.variants.segments import Segments
@@ -26,7 +27,7 @@ MOST_ERROR = 0.3
 """The Monte Carlo error of the score, relative to its size, above which it has not converged."""
 
 _DOF = 10
-_LEAST_NOISE = 0.01  # With more variants than samples the posterior of σ² is improper at 0.
+LEAST_NOISE = 0.01  # With more variants than samples the posterior of σ² is improper at 0.
 _STRETCH_EVERY = 4
 _PARALLEL_ROUNDS = (4, 2, 2)
 BURN_IN = -1
@@ -172,7 +173,7 @@ class Sampler(Solver):
                 rss = rss + (stretch - 1) * ((stretch - 1) * curvature - 2 * slope)
                 spread = spread * stretch**2
             variance = (self._prior_sum + spread) / rng.chisquare(_DOF + counts)
-            noise = np.maximum(rss / rng.chisquare(self.dof, LANES), _LEAST_NOISE)
+            noise = np.maximum(rss / rng.chisquare(self.dof, LANES), LEAST_NOISE)
         if self.priors and field == BURN_IN:
             weight = _towards_mode(weight, summary[mixture.EXPECTED], summary[mixture.OVERLAP :])
         elif self.priors:

@@ -44,9 +44,12 @@ class Correlations(_Banded):
     shrinkage: float = 0.0
 
     @classmethod
-    def of(cls, source: LdSource, segments: Segments, diagonal: Floats) -> "Correlations":
-        inverse = np.where(diagonal > 0, diagonal, np.inf) ** -0.5
-        return cls(source, segments, np.arange(len(diagonal)), inverse, np.ones(len(diagonal)))
+    def of(
+        cls, source: LdSource, segments: Segments, diagonal: Floats, rows: Ints | None = None
+    ) -> "Correlations":
+        rows = np.arange(len(diagonal)) if rows is None else rows
+        inverse = np.where(diagonal[rows] > 0, diagonal[rows], np.inf) ** -0.5
+        return cls(source, segments, rows, inverse, np.ones(len(rows)))
 
     def __getitem__(self, which: Ints | Bools) -> "Correlations":
         rows, inverse, scale = self.rows[which], self.inverse_sd[which], self.scale[which]

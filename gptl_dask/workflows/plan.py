@@ -14,6 +14,10 @@ log = logging.getLogger(__name__)
 TARGET_ONLY = "target_only"
 
 
+def _has_input(method: Method, priors: int, studies: int) -> bool:
+    return bool((priors or not method.transfers) and (studies or not method.joint))
+
+
 @dataclass(frozen=True)
 class Entry:
     """A method, under the name that it has in the results."""
@@ -50,7 +54,7 @@ class Plan:
         methods = [
             m
             for m in METHODS.values()
-            if m.name in names or (automatic and m.automatic and (priors or not m.transfers))
+            if m.name in names or (automatic and m.automatic and _has_input(m, priors, studies))
         ]
         if not priors and (needy := [m.name for m in methods if m.transfers]):
             log.warning("With no prior or source, %s starts from zero", " and ".join(needy))
@@ -69,7 +73,7 @@ class Plan:
         options = distribute(given, methods)
         entries = [
             Entry(
-                m.name if m.transfers or m.name in names else TARGET_ONLY,
+                TARGET_ONLY if m.name == "brr" and m.name not in names else m.name,
                 m,
                 options[m.name],
                 True,
@@ -95,6 +99,10 @@ class Plan:
     @property
     def takes_rounds(self) -> bool:
         return any(entry.eligible and entry.method.takes_rounds for entry in self.entries)
+
+    @property
+    def learns(self) -> bool:
+        return any(entry.method.learns for entry in self.entries)
 
     @property
     def uses_priors(self) -> bool:

@@ -73,11 +73,15 @@ class Source:
 
 
 def _derived(
-    executor: Executor, name: str, study: StatisticsTarget
+    executor: Executor, name: str, study: StatisticsTarget, *, sparse: bool
 ) -> tuple[Weights, dict[str, Any]]:
-    """BRR, tuned on a split of the study's own statistics, and the facts of that fit."""
+    """A fit to the study alone, tuned on a split of its own statistics, and the facts of that fit.
+
+    It is BRR as in the GPTL paper, or with `sparse` the ensemble of that and a sparse mixture.
+    """
     log.info("Deriving the prior %s", name)
-    plan, none = Plan.of(["brr"], {}, 0, False), Priors([], np.zeros((len(study.used), 0)), None)
+    plan = Plan.of(["auto" if sparse else "brr"], {}, 0, sparse)
+    none = Priors([], np.zeros((len(study.used), 0)), None)
     (trait,) = study.traits
     with executor.scope() as executor:
         training = study.training(executor, trait, none, None, plan)
@@ -85,7 +89,8 @@ def _derived(
     # A study that predicts nothing keeps its direction, and the target sets the scale.
     weights = selection.weights if selection.weights.any() else selection.effects[:, 0]
     facts = training.facts | {
-        "setting": dict(selection.winners["brr"].setting),
+        "setting": dict(next(iter(selection.winners.values())).setting),
+        "ensemble": dict(zip(selection.names, selection.coefficients.tolist(), strict=True)),
         "r2": next(reversed(selection.accuracy["r2"].to_list()), None),
     }
     return Weights(name, (study.mapped,), weights, training.mean / 2), facts
@@ -121,7 +126,7 @@ def gather(
             if plan.joint:
                 populations.append(_population(name, study, wanted, matcher))
             if plan.uses_priors and not weights:
-                weights, facts = _derived(executor, name, study)
+                weights, facts = _derived(executor, name, study, sparse=plan.learns)
                 studies[name] |= facts
         if weights:
             frequency = partial(target.frequency, executor, splits)

@@ -1,0 +1,109 @@
+"""Sparse mixtures that learn their own prior, and so have nothing to tune.
+
+`sparse` fits the target alone, `adaptive` adds a multiple of each prior, and `joint` fits the
+effects of the target and of the sources together.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gptl_dask.methods import features, learner
+from gptl_dask.methods.architecture import Architecture
+from gptl_dask.methods.base import (
+    Candidates,
+    Method,
+    Options,
+    Population,
+    Problem,
+    Setting,
+    Shape,
+    whole,
+)
+from gptl_dask.methods.joint import correlations
+from gptl_dask.methods.sampler import chain_lengths
+
+ITERATIONS = 240
+ROUNDS = (14, 2, 2)
+"""Of the burn-in, and of each half of the kept sweeps."""
+_MORE_ROUNDS = 3  # Times as many, where they all run in one task.
+_WINDOW = 256
+_CLEARLY_OPPOSITE = -2.0
+
+
+def _schedule(problem: Problem, options: Options) -> tuple[tuple[int, int], ...]:
+    burn_in, kept = chain_lengths(options, ITERATIONS, parts=3)
+    factor = _MORE_ROUNDS if len(problem.target.segments.runs()) == 1 else 1
+    lengths = burn_in, kept // 2, kept - kept // 2
+    phases = zip(lengths, ROUNDS, (learner.BURN_IN, learner.EARLY, learner.LATE), strict=True)
+    return tuple(
+        (len(each), phase)
+        for sweeps, rounds, phase in phases
+        for each in np.array_split(np.arange(sweeps), factor * rounds)
+        if len(each)
+    )
+
+
+def _direction(problem: Problem, source: Population) -> int:
+    """−1 if the source's associations are clearly the opposite of the target's."""
+    theirs = correlations(source.statistics)[source.rows] * source.sign * (source.rows >= 0)
+    products = correlations(problem.target) * theirs
+    sums = np.add.reduceat(products, np.arange(0, len(products), _WINDOW))
+    return -1 if sums.sum() < _CLEARLY_OPPOSITE * np.linalg.norm(sums) else 1
+
+
+class Sparse(Method):
+    name = "sparse"
+    transfers = False
+    takes_rounds = learns = True
+    parameters = {  # noqa: RUF012
+        "iterations": whole(20, grid=False),
+        "burn_in": whole(0, grid=False),
+    }
+
+    def effort(self, options: Options, dense: bool) -> tuple[float, float]:
+        return 1, options.get("iterations", [ITERATIONS])[0] * (3 if self.joint else 1)
+
+    def check(self, options: Options) -> None:
+        chain_lengths(options, ITERATIONS, parts=3)
+
+    def is_fixed(self, options: Options, shape: Shape) -> bool:
+        return True
+
+    def grid(self, problem: Problem, options: Options) -> list[Setting]:
+        return [{}]
+
+    def solvers(
+        self, problem: Problem, options: Options, settings: list[Setting]
+    ) -> list[Candidates]:
+        target, priors = problem.target, problem.priors.shape[1] * self.transfers
+        sources: Sequence[Population] = problem.sources if self.joint else ()
+        studies = [target, *(source.statistics for source in sources)]
+        samples, sd = tuple(each.n for each in studies), [(e.yy[0] / e.n) ** 0.5 for e in studies]
+        expected = features.expected(problem, priors)
+        return [
+            learner.Learner(
+                tuple(settings),
+                architecture=Architecture.of(samples, len(target.diagonal), expected),
+                schedule=_schedule(problem, options),
+                priors=priors,
+                features=features.names_of(problem, priors),
+                sources=tuple(source.name for source in sources),
+                factors=np.array([_direction(problem, source) for source in sources]) / sd[1:],
+                samples=samples,
+                sd=float(sd[0]),
+                variance=problem.mean_diagonal / target.n,
+                dof=target.dof * target.gives_rss,
+                residual_ss=float(problem.residual_ss / sd[0] ** 2 if priors else target.n),
+            )
+        ]
+
+
+class Adaptive(Sparse):
+    name = "adaptive"
+    transfers = True
+
+
+class Joint(Sparse):
+    name = "joint"
+    joint = True
