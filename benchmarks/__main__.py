@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from benchmarks import (
+    accuracy,
     crossproducts,
     dosages,
     passes,
@@ -34,15 +35,20 @@ JOBS = {
         scale.variants,
         scale.workers,
         scale.whole_matrix,
+        scale.scheduler,
         scale.projection,
+        accuracy.accuracy,
     )
 }
 
-parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(JOBS))
-parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"), help="for the inputs")
-arguments = parser.parse_args()
-if unknown := set(arguments.names) - set(JOBS):
-    parser.error(f"there is no benchmark {unknown.pop()}")
-for name in arguments.names or JOBS:
-    JOBS[name](arguments.folder)
+if __name__ == "__main__":  # A worker process imports this module too.
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(JOBS))
+    parser.add_argument(
+        "--folder", type=Path, default=Path("build/benchmarks"), help="for the inputs"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(JOBS):
+        parser.error(f"there is no benchmark {unknown.pop()}")
+    for name in arguments.names or JOBS:
+        JOBS[name](arguments.folder)

@@ -18,8 +18,8 @@ from scipy import stats
 import gptl_dask as gptl
 from benchmarks.scenarios import GRID, SCENARIOS, Scenario, Trait, make_cohorts
 
-SEEDS = range(100, 100 + int(os.environ.get("TRAITS", 4)))
-"""The methods were developed on seeds below 100."""
+SEEDS = range(101, 101 + int(os.environ.get("TRAITS", 4)))
+"""The methods were developed on seeds up to 100."""
 TRANSFER = ["gdes", "pr", "bmm"]
 
 
@@ -31,7 +31,9 @@ def _measured(trait: Trait, fit: gptl.Fit) -> dict[str, float]:
     sources = [table for name, table in alone.items() if name.startswith("source:")]
     if sources and trait.scenario.tuning:
         for name in alone.keys() & {*TRANSFER, "sparse"}:
-            found[f"{name}+source"] = trait.r2(trait.regression([alone[name], *sources])[:, None])[0]
+            found[f"{name}+source"] = trait.r2(trait.regression([alone[name], *sources])[:, None])[
+                0
+            ]
     return found | {"reported": next(reversed(fit.accuracy["r2"].to_list()), np.nan)}
 
 
@@ -86,8 +88,8 @@ def _ratio(ours: pd.Series, theirs: pd.Series) -> str:
     means = theirs.groupby("scenario").transform("mean")
     ratios = ours.groupby("scenario").transform("mean") / means
     errors = ((ours - ratios * theirs) / means).groupby("scenario").sem()
-    freedom = len(ours) - len(errors)
-    return f"{ratios.mean():.2f} ± {stats.t.ppf(0.975, freedom) * np.linalg.norm(errors) / len(errors):.2f}"
+    half = stats.t.ppf(0.975, len(ours) - len(errors)) * np.linalg.norm(errors) / len(errors)
+    return f"{ratios.mean():.2f} ± {half:.2f}"
 
 
 def _best(table: pd.DataFrame) -> pd.Series:

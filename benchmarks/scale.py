@@ -2,8 +2,12 @@
 
 import re
 import shutil
+import time
+from functools import partial
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -11,7 +15,10 @@ import pandas as pd
 import gptl_dask
 from benchmarks.inputs import COVARIATES
 from benchmarks.timing import Cost, command_output, gptl, report
+from gptl_dask.execution import budget
+from gptl_dask.execution.executor import executing
 from gptl_dask.formats.output import write_table
+from gptl_dask.variants.segments import RUN
 from gptl_dask.workflows import costs
 from gptl_dask.workflows.plan import Plan
 
@@ -112,10 +119,28 @@ def whole_matrix(folder: Path) -> None:
     _fit(folder, (25_000, 30_000), 2, *words, note=", dense, on disk")
 
 
+def scheduler(folder: Path) -> None:
+    """The main process's time for tasks that do nothing."""
+    with executing(2, "local", folder) as executor:
+        executor.total("Starting", [partial(len, [])] * 100)
+        for size, length in product((1, 8), (1, RUN)):
+            tasks = [partial(len, list(np.full((3, length), float(k)))) for k in range(2000)]
+            with patch.object(budget, "CORES_A_BUNDLE", 2 / size):
+                start = time.process_time()
+                executor.total("Timing", tasks)
+            each = (time.process_time() - start) / len(tasks)
+            print(f"In bundles of {size}, a task of {24 * length} bytes takes {1000 * each:.2f} ms")
+
+
 def projection(folder: Path) -> None:
     """The model alone, for the default fit of a biobank."""
     size, plan = costs.Size(500_000, 10_000_000, columns=12).within(None), Plan.of([], {}, 1, True)
     cost = costs.tables(size) + costs.fitting(size, plan, 1, 10_000, refit=True, priors=1)
     print(cost)
     for cores in 100, 300, 1000:
-        print(f"  {cores} cores: {cost.wall(cores, remote=True) / 60:.0f} minutes")
+        seconds = cost.seconds / cores, cost.scheduling(cores), cost.wall(cores, remote=True)
+        print(
+            cores,
+            "cores: minutes of tasks, scheduler and all:",
+            np.round(np.divide(seconds, 60), 1),
+        )

@@ -16,6 +16,7 @@ import pandas as pd
 import gptl_dask as gptl
 from benchmarks.cohorts import variant_table, write_fileset
 from benchmarks.populations import HAPLOTYPES, UNTYPED, history, region
+from gptl_dask.passes.design import orthonormal_basis, project_out
 from gptl_dask.types import Array, Floats
 
 BLOCKS, TYPED = 120, 160
@@ -45,6 +46,7 @@ class Scenario:
     typed: bool = False  # Whether the causal variants are.
     prevalence: float | None = None
     summary: bool = False  # Whether the target trains as a GWAS.
+    adjusted: bool = True  # Whether ancestry is a covariate, in the fit and in the accuracy.
     prior: str = ""  # "useless" or "rescaled", in place of the sources.
 
 
@@ -63,6 +65,7 @@ OTHERS = {
     "Three populations": Scenario(sources=(("eur", 6000, "eur_panel"), ("eas", 3000, "eas_panel"))),
     "Binary trait": Scenario(h2=0.3, prevalence=0.3),
     "Mismatched panel": Scenario(sources=(("eur", 6000, "mixed_panel"),)),
+    "Ancestry not adjusted for": Scenario(adjusted=False),
     "200 tuning samples": Scenario(tuning=200),
     "Cross-validation": Scenario(tuning=0),
     "No cohort": Scenario(tuning=0, summary=True),
@@ -88,6 +91,7 @@ def make_cohorts(folder: Path) -> None:
             ancestry = (rng.random((2, size, 1)) * own[:, -1:] > own).sum(axis=2)
             drawn = HAPLOTYPES * ancestry + rng.integers(HAPLOTYPES, size=ancestry.shape)
             counts[block] = pool.take(drawn[0], axis=1) + pool.take(drawn[1], axis=1)
+        np.save(folder / f"{name}.ancestry.npy", own[:, 0] / own[:, -1])
         write_fileset(folder / name, _ids(name), VARIANTS, iter(counts[:, :TYPED]))
         parts = (part.reshape(-1, size) for part in np.split(counts, [TYPED], axis=1))
         np.save(folder / f"{name}.npy", np.concatenate(list(parts)))
@@ -155,24 +159,38 @@ class Trait:
     def _tuning(self) -> slice:
         return slice(self.scenario.training, self.scenario.training + self.scenario.tuning)
 
+    def _ancestry(self, cohort: str) -> Floats:
+        return np.load(self.folder / f"{cohort}.ancestry.npy")
+
+    def _adjusted(self, values: Floats, cohort: str, rows: slice = slice(None)) -> Floats:
+        ancestry = self._ancestry(cohort)[rows, None]
+        return project_out(orthonormal_basis(ancestry * self.scenario.adjusted), values[rows])
+
     def target(self) -> dict[str, Any]:
         """As options of `fit`."""
         scenario, ids, y = self.scenario, _ids("target"), self.values["target"]
         options: dict[str, Any] = {"blocks": self.folder / "blocks.bed", "trait": "y", "threads": 1}
         own = slice(scenario.training * scenario.summary, self._tuning.stop)
         if scenario.summary:
-            gwas = _gwas(_counts(self.folder, "target"), y[: scenario.training])
+            gwas = _gwas(
+                _counts(self.folder, "target"), self._adjusted(y, "target", slice(own.start))
+            )
             options |= {"gwas": gwas, "ld": self.folder / "target_panel"}
         if ids[own]:
             pheno = pd.DataFrame({"IID": ids[own], "y": y[own]})
             options |= {"genotypes": self.folder / "target", "pheno": pheno, "keep": ids[own]}
+            if scenario.adjusted:
+                options["covar"] = pd.DataFrame({"IID": ids, "eur": self._ancestry("target")})
         if scenario.tuning and not scenario.summary:
             options["tune_keep"] = ids[self._tuning]
         return options
 
     def sources(self) -> list[tuple[pd.DataFrame, Path]]:
         return [
-            (_gwas(_counts(self.folder, name), self.values[name][:n]), self.folder / f"{panel}.zarr")
+            (
+                _gwas(_counts(self.folder, name), self.values[name][:n]),
+                self.folder / f"{panel}.zarr",
+            )
             for name, n, panel in self.scenario.sources
         ]
 
@@ -190,12 +208,12 @@ class Trait:
 
     def r2(self, scores: Floats) -> Floats:
         """Of the test cohort's scores with its genetic values. It is 0 for a constant."""
-        centred, genetic = scores - scores.mean(axis=0), self.genetic - self.genetic.mean()
+        centred, genetic = self._adjusted(scores, "test"), self._adjusted(self.genetic, "test")
         squares = np.square(centred).sum(axis=0) * (genetic @ genetic)
         return (genetic @ centred).clip(0) ** 2 / np.where(squares > 0, squares, np.inf)
 
     def regression(self, tables: list[pd.DataFrame]) -> Floats:
         """The test cohort's score, from least squares on these in the tuning samples."""
-        own = self.scores("target", tables)[self._tuning]
-        weights = np.linalg.lstsq(own - own.mean(axis=0), self.values["target"][self._tuning])[0]
+        own = self._adjusted(self.scores("target", tables), "target", self._tuning)
+        weights = np.linalg.lstsq(own, self.values["target"][self._tuning])[0]
         return self.scores("test", tables) @ weights

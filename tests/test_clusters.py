@@ -14,15 +14,17 @@ from functools import partial
 from pathlib import Path
 
 import dask.config
+import numpy as np
 import psutil
 import pytest
 from distributed import Client, Security
+from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import gptl_dask as gptl
 from conftest import absent
 from faults import die_once
-from gptl_dask.execution import clusters
+from gptl_dask.execution import clusters, remote
 from gptl_dask.execution.executor import executing
 from gptl_dask.execution.remote import Remote
 
@@ -95,7 +97,7 @@ def test_a_worker_killed_in_each_stage(wide, local, tmp_path, monkeypatch):
     run = Remote.run
 
     def killing(self, label, groups, take):
-        stage = re.sub("round [3-7]", "round 2", label)
+        stage = re.sub(r"round ([3-9]|1[01]|\d+(?= of at most))\b", "round 2", label)
         first = partial(die_once, tmp_path / stage, groups[-1][0])
         run(self, label, [*groups[:-1], [first, *groups[-1][1:]]], take)
 
@@ -103,7 +105,20 @@ def test_a_worker_killed_in_each_stage(wide, local, tmp_path, monkeypatch):
     assert_same(fit(wide, cluster="local", threads=2), local)
     stages = {path.name for path in tmp_path.iterdir()}
     assert stages >= {"Frequencies", "LD blocks", "Cross-products", "Collecting", "Testing"}
-    assert stages >= {f"Fitting, round {k} of 8" for k in (1, 2, 8)}
+    assert stages >= {f"Fitting, round {k} of 12" for k in (1, 2, 12)}
+
+
+def test_bundles_of_tasks_change_no_digit(wide, local, monkeypatch):
+    """As on a cluster of many cores, where several groups of tasks are each summed."""
+    sizes = []
+    monkeypatch.setattr(remote, "bundle_size", lambda tasks, _: sizes.append(tasks) or 2)
+    assert_same(fit(wide, cluster="local", threads=2), local)
+    assert max(sizes) > 2
+    values = np.random.default_rng(0).standard_normal((300, 5)).astype(np.float32)
+    tasks = [partial(np.negative, row) for row in values]
+    with executing(2) as threads, executing(2, "local") as cluster:
+        assert_array_equal(cluster.total("", tasks), threads.total("", tasks))
+        assert_array_equal(cluster.map("", tasks), -values)
 
 
 def test_a_worker_that_is_slow_to_restart_is_waited_for(tmp_path, monkeypatch):

@@ -258,7 +258,8 @@ def test_a_signal_stops_a_long_kernel_and_keeps_the_work(wide, tmp_path, number)
 def test_results_come_back_as_they_were_and_nothing_else_does():
     x = np.asfortranarray(np.arange(6.0).reshape(2, 3))
     given = {3: (None, [Moments(x, x.T, x[:, :0], x > 1)], np.float32(2), "a", np.nan)}
-    found = values.decode(values.encode(given))
+    values.keep(tmp_path / "kept", given)
+    found = values.recall(tmp_path / "kept")
     assert values.digest(found) == values.digest(given) != values.digest({4: given[3]})
     assert found[3][1][0].mean.flags.fnc
     assert_array_equal(found[3][1][0].missing, x.T)

@@ -168,18 +168,23 @@ def combine(**values: Any) -> None:
 @option(
     "--method",
     "M",
-    "auto (default), gdes, pr, bmm, brr, prscsx, prosper, ldpred2, ct, ct-meta or ct-multi. "
-    "Repeatable.",
+    "auto (default), adaptive, joint, sparse, ridge, gdes, pr, bmm, brr, prscsx, prosper, ldpred2, "
+    "ct, ct-meta or ct-multi. Repeatable.",
     multiple=True,
 )
 @option(
     "--set", "NAME=VALUE[,...]", "Fix a hyper-parameter, or give its grid. Repeatable.", "settings",
     multiple=True, parse=options.parse_settings,
 )  # fmt: skip
+@option("--annotations", "FILE", "Numbers by variant ID that may tell which have effects.")
 @click.option("--no-ensemble", is_flag=True, help="Write the best method alone.")
-@option("--tune-keep", "SET", "Tune on these samples, and do not train on them.")
+@option("--tune-keep", "SET", "Tune on these samples.")
 @option("--tune-fraction", "X", "Tune on a random share of the samples.", type=float)
-@click.option("--refit", is_flag=True, help="After tuning, train on the tuning samples too.")
+@click.option(
+    "--refit/--no-refit",
+    default=None,
+    help="After tuning, train on those samples too. [default: with auto, if they add a fifth]",
+)
 @option("--folds", "K", "Tune by cross-validation. [default: 5, below 20,000 samples]", type=int)
 @option("--test-keep", "SET", "Use these samples only to measure accuracy.")
 @option("--test-fraction", "X", "Test on a random share of the samples.", type=float)

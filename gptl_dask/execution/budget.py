@@ -1,6 +1,7 @@
 """What a job needs, and how many tasks at once the memory allows."""
 
 import logging
+import math
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -15,7 +16,14 @@ PROCESS = 350e6
 USABLE = 0.8
 """The share of a limit that is planned for."""
 _ANY_MACHINE = 1e9
-_SECONDS_A_TASK = 0.003  # Of the main process, with a cluster's scheduler in it.
+# Of the main process, with a cluster's scheduler in it.
+_SECONDS_A_BUNDLE, _SECONDS_A_TASK, _SECONDS_A_BYTE = 0.0014, 0.0003, 1e-8
+CORES_A_BUNDLE = 32
+
+
+def bundle_size(tasks: float, cores: int) -> int:
+    """The tasks of a step that go to a worker together, so that the scheduler keeps up."""
+    return max(math.ceil(min(cores / CORES_A_BUNDLE, tasks / cores)), 1)
 
 
 @dataclass(frozen=True)
@@ -28,8 +36,10 @@ class Cost:
     store: float = 0  # That the job makes.
     cache: float = 0  # On disk, if there is room.
     read: float = 0  # From the inputs and the work folder.
+    sent: float = 0  # Within tasks.
     returned: float = 0  # To the main process.
     tasks: float = 0
+    steps: float = 0
     seconds: float = 0  # Of the tasks, on one core.
     serial: float = 0  # Seconds of the main process.
 
@@ -37,9 +47,16 @@ class Cost:
         sums = {f.name: getattr(self, f.name) + getattr(other, f.name) for f in fields(self)}
         return Cost(**sums | {"task": max(self.task, other.task)})
 
+    def scheduling(self, cores: int) -> float:
+        """Seconds of a cluster's scheduler, which works beside the tasks."""
+        size = bundle_size(self.tasks / max(self.steps, 1), cores)
+        return (
+            self.tasks * (_SECONDS_A_TASK + _SECONDS_A_BUNDLE / size) + self.sent * _SECONDS_A_BYTE
+        )
+
     def wall(self, cores: int, *, remote: bool) -> float:
         """Seconds, if the disk keeps up."""
-        return self.serial + max(self.seconds / cores, remote * self.tasks * _SECONDS_A_TASK)
+        return self.serial + max(self.seconds / cores, remote * self.scheduling(cores))
 
 
 def size_of(given: str | float, name: str) -> int:

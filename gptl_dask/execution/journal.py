@@ -22,7 +22,6 @@ import scipy
 
 from gptl_dask.errors import GptlError
 from gptl_dask.execution import values
-from gptl_dask.stores import scratch
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +56,7 @@ class Step:
         """A record that is absent or damaged leaves its tasks to be run again."""
         with suppress(GptlError):
             while self.done < self.size and (self.appends or not self.done):
-                self.done, more = values.decode(scratch.load(self._file())[0].data)
+                self.done, more = values.recall(self._file())
                 self.total, self._recorded = values.add(self.total, more), self.done
 
     def take(self, count: int, result: Any) -> None:
@@ -65,7 +64,7 @@ class Step:
         if self.stem and (self.done == self.size or time.monotonic() >= self._due):
             start = time.monotonic()
             new = self.total[self._recorded :] if self.appends else self.total
-            scratch.save(self._file(), np.frombuffer(values.encode((self.done, new)), np.uint8))
+            values.keep(self._file(), (self.done, new))
             self._recorded, now = self.done, time.monotonic()
             self._due = now + max(SECONDS_BETWEEN_RECORDS, WORK_PER_WRITE * (now - start))
 

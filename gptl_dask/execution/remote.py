@@ -12,6 +12,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -23,7 +24,7 @@ from distributed.system import MEMORY_LIMIT
 
 from gptl_dask.errors import ResourceError
 from gptl_dask.execution.blas import single_threaded_blas
-from gptl_dask.execution.budget import PROCESS, USABLE, Budget
+from gptl_dask.execution.budget import PROCESS, USABLE, Budget, bundle_size
 from gptl_dask.execution.clusters import Cluster, cluster_of
 from gptl_dask.execution.journal import program
 from gptl_dask.execution.values import add
@@ -41,7 +42,7 @@ _SECONDS_BETWEEN_LINES = 60.0
 
 
 class _Spiller:
-    """Pickles a task with each large array replaced by the address of a file, written once."""
+    """Pickles tasks with each large array replaced by the address of a file, written once."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -57,14 +58,14 @@ class _Spiller:
         self.seen[id(value)] = value, path
         return path
 
-    def dumps(self, task: Task) -> bytes:
+    def dumps(self, tasks: Sequence[Task]) -> bytes:
         address, buffer = self.address, io.BytesIO()
 
         class Pickler(pickle.Pickler):
             def persistent_id(self, value: object) -> str | None:
                 return address(value)
 
-        Pickler(buffer).dump(task)
+        Pickler(buffer).dump(tasks)
         return buffer.getvalue()
 
 
@@ -78,7 +79,7 @@ class _Unpickler(pickle.Unpickler):
         return _spilled(path)
 
 
-def _run(payload: bytes, source: str, folder: Path, held: float) -> Any:
+def _run(payload: bytes, source: str, folder: Path, held: float) -> list[Any]:
     worker = get_worker()
     if source != program():
         raise ResourceError(
@@ -90,13 +91,18 @@ def _run(payload: bytes, source: str, folder: Path, held: float) -> Any:
         )
     limit = USABLE * (worker.memory_manager.memory_limit or MEMORY_LIMIT)
     allowance = (limit - PROCESS) / worker.state.nthreads - held
-    task = _Unpickler(io.BytesIO(payload)).load()
+    tasks = _Unpickler(io.BytesIO(payload)).load()
     with single_threaded_blas(), buffers.allowing(lambda: allowance, Path(worker.local_directory)):
-        return task()
+        return [task() for task in tasks]
 
 
-def _sum(*results: Any) -> Any:
-    return reduce(add, results)
+def _sum(*bundles: list[Any]) -> list[Any]:
+    """Task by task, so that the size of a bundle changes no digit."""
+    return [reduce(add, chain(*bundles))]
+
+
+def _cut(tasks: Sequence[Task], size: int) -> list[Sequence[Task]]:
+    return [tasks[top : top + size] for top in range(0, len(tasks), size)]
 
 
 @dataclass
@@ -140,10 +146,11 @@ class Remote:
                 said = now
 
     def run(self, label: str, groups: Sequence[Sequence[Task]], take: Take) -> None:
-        """A few tasks per thread are in flight, so that finished results never pile up."""
+        """A few bundles per thread are in flight, so that finished results never pile up."""
         client, name = self.client, re.sub("[^a-z]+", "_", label.lower())
         (folder := self.home / "sent" / uuid4().hex).mkdir(parents=True)
-        spiller, window = _Spiller(folder), 1 + 4 * self.cores // len(groups[0])
+        spiller, size = _Spiller(folder), bundle_size(sum(map(len, groups)), self.cores)
+        summed, window = len(groups[0]) > 1, 1 + 4 * self.cores // -(-len(groups[0]) // size)
         common = program(), folder, self.budget.task
         flying: deque[tuple[int, Any]] = deque()
 
@@ -153,13 +160,14 @@ class Remote:
             )
 
         def land() -> None:
-            take(flying[0][0], self._result(flying[0][1]))
+            for result in self._result(flying[0][1]):
+                take(flying[0][0], result)
             flying.popleft()
 
         try:
-            for group in groups:
-                futures = [submit(_run, spiller.dumps(task), *common) for task in group]
-                flying.append((len(group), submit(_sum, *futures) if group[1:] else futures[0]))
+            for tasks in groups if summed else _cut([task for (task,) in groups], size):
+                futures = [submit(_run, spiller.dumps(own), *common) for own in _cut(tasks, size)]
+                flying.append((len(tasks), submit(_sum, *futures)) if summed else (1, futures[0]))
                 if len(flying) > window:
                     land()
             while flying:

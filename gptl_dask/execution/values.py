@@ -5,12 +5,14 @@ import sys
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import FunctionType, MethodType
 from typing import Any
 
 import msgspec
 import numpy as np
+
+from gptl_dask.stores import scratch
 
 _PLAIN = (type(None), bool, int, float, str)
 
@@ -96,13 +98,13 @@ def _value(tree: Any) -> Any:
     return record(*values)
 
 
-def encode(result: Any) -> bytes:
+def keep(path: Path, value: Any) -> None:
     """Not a pickle: reading it makes arrays and this package's dataclasses, and nothing else."""
-    return msgspec.msgpack.encode(_tree(result))
+    scratch.save(path, np.frombuffer(msgspec.msgpack.encode(_tree(value)), np.uint8))
 
 
-def decode(data: bytes | memoryview) -> Any:
-    return _value(msgspec.msgpack.decode(data))
+def recall(path: Path) -> Any:
+    return _value(msgspec.msgpack.decode(scratch.load(path)[0].data))
 
 
 def add(total: Any, more: Any) -> Any:

@@ -22,7 +22,7 @@ from gptl_dask.variants.table import Mapped, without_positional_ids
 log = logging.getLogger(__name__)
 
 # The names that each column goes by. The first is the one that we write.
-_NAMES = {
+NAMES = {
     "id": ("rsID", "rs_id", "SNP", "ID", "variant_id", "SNPID", "marker"),
     "chromosome": ("chr_name", "CHR", "CHROM", "chromosome"),
     "position": ("chr_position", "BP", "POS", "position", "base_pair_location"),
@@ -53,7 +53,7 @@ class Weights:
 
 
 def _read(path: str, given: Mapping[str, str]) -> Table:
-    alleles = {plain(name) for name in (*_NAMES["effect_allele"], given.get("effect_allele", "a1"))}
+    alleles = {plain(name) for name in (*NAMES["effect_allele"], given.get("effect_allele", "a1"))}
 
     def is_header(names: Sequence[str]) -> bool:
         named = any(name in alleles and not name.isdecimal() for name in names) and len(names) > 2
@@ -69,12 +69,12 @@ def _read(path: str, given: Mapping[str, str]) -> Table:
 
 
 def _columns(table: Table, given: Mapping[str, str]) -> dict[str, str]:
-    if unknown := set(given) - set(_NAMES):
+    if unknown := set(given) - set(NAMES):
         raise GptlError(
-            f"{table.name}: {unknown.pop()!r} is no role. The roles are {', '.join(_NAMES)}."
+            f"{table.name}: {unknown.pop()!r} is no role. The roles are {', '.join(NAMES)}."
         )
     own = {role: table.require(name) for role, name in given.items()}
-    usual = {role: table.find(*names) for role, names in _NAMES.items()}
+    usual = {role: table.find(*names) for role, names in NAMES.items()}
     if usual["effect_allele"] and own.get("effect_allele", "") == usual["other_allele"]:
         usual |= {"other_allele": usual["effect_allele"], "frequency": None}
     columns = {
@@ -178,8 +178,8 @@ def read_weights(source: TableSource) -> Weights:
 
 def weights_table(variants: pd.DataFrame, weight: Floats, frequency: Floats) -> pd.DataFrame:
     """The layout of `weights.tsv`."""
-    table = variants.assign(weight=weight, frequency=frequency)[list(_NAMES)]
-    return table.rename(columns={role: names[0] for role, names in _NAMES.items()})
+    table = variants.assign(weight=weight, frequency=frequency)[list(NAMES)]
+    return table.rename(columns={role: names[0] for role, names in NAMES.items()})
 
 
 def write_catalog(

@@ -40,9 +40,9 @@ ROW, IMAGE, WIDTH, OWN = range(4)
 its own entry in the image, or −1 where the row is of X' and not of X'X."""
 
 _REACH = 128  # Variants among which a large effect can move in one step.
-_NORMAL_BITS, _SPARE_BITS = 12, 20
-_NORMALS = ndtri((np.arange(1 << _NORMAL_BITS) + 0.5) / (1 << _NORMAL_BITS))
-_NORMALS = (_NORMALS / _NORMALS.std()).astype(np.float32)
+_NORMAL_BITS = 12
+_QUANTILES = ndtri((np.arange(1 << _NORMAL_BITS) + 0.5) / (1 << _NORMAL_BITS))
+_NORMALS = (_QUANTILES / _QUANTILES.std()).astype(np.float32)
 
 
 class Linked(NamedTuple):
@@ -195,9 +195,10 @@ def _draw(chains: _Chains, j: int, label: Vector, redrawn: Vector) -> None:
     """Give variant j these components and new effects, in the lanes where `redrawn` is 1."""
     count, factor = len(chains.ld.matrices), chains.factor
     zero, entries = splat(label, 0), count * (count + 1) // 2
-    put(chains.labels, j, where(0.5 < redrawn, label, get(chains.labels, j)))
+    put(chains.labels, j, where(redrawn < 0.5, get(chains.labels, j), label))
     for k in range(count):
-        put(factor, entries + k, gather(chains.normals, 0, random_bits(chains.seeds) >> _SPARE_BITS))
+        quantile = random_bits(chains.seeds) >> (32 - _NORMAL_BITS)
+        put(factor, entries + k, gather(chains.normals, 0, quantile))
         new = zero
         for other in range(count):
             entry = _entry(chains, j, 1 + _at(k, other), label)
@@ -212,7 +213,7 @@ def _draw(chains: _Chains, j: int, label: Vector, redrawn: Vector) -> None:
                 put(factor, _at(k, other), entry)
                 new = fma(entry, get(factor, entries + other), new)
         old = get(chains.effects, j * count + k)
-        new = where(0.5 < redrawn, new, old)
+        new = where(redrawn < 0.5, old, new)
         put(chains.effects, j * count + k, new)
         if total((new - old) * (new - old)) > 0:
             _move(chains.ld, j, k, new - old, chains.image)

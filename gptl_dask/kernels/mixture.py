@@ -15,7 +15,7 @@ import numpy as np
 from gptl_dask.kernels.jit import helper, kernel
 from gptl_dask.kernels.lanes import LANES, bump, exp, get, put
 from gptl_dask.kernels.ld import PANEL, Ld, diagonal
-from gptl_dask.kernels.simd import Vector, fma, load, splat, sqrt, store, truncate, view, where
+from gptl_dask.kernels.simd import Vector, fma, splat, sqrt, where
 from gptl_dask.types import Floats, Singles
 
 # The fields of a chain's state, [field, variant, lane]. The component probabilities come last.

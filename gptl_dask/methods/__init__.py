@@ -10,6 +10,7 @@ from gptl_dask.methods.ldpred2 import Ldpred2
 from gptl_dask.methods.pr import Pr
 from gptl_dask.methods.prosper import Prosper
 from gptl_dask.methods.prscsx import Prscsx
+from gptl_dask.methods.ridge import FullRidge
 
 METHODS: dict[str, Method] = {
     method.name: method
@@ -21,6 +22,7 @@ METHODS: dict[str, Method] = {
         Sparse(),
         Adaptive(),
         Joint(),
+        FullRidge(),
         Prscsx(),
         Prosper(),
         Ldpred2(),

@@ -20,11 +20,11 @@ from gptl_dask.methods.base import (
     Shape,
     whole,
 )
-from gptl_dask.methods.joint import correlations
+from gptl_dask.methods.joint import correlations, correlations_of
 from gptl_dask.methods.sampler import chain_lengths
 
-ITERATIONS = 240
-ROUNDS = (14, 2, 2)
+ITERATIONS = 120
+ROUNDS = (10, 1, 1)
 """Of the burn-in, and of each half of the kept sweeps."""
 _MORE_ROUNDS = 3  # Times as many, where they all run in one task.
 _WINDOW = 256
@@ -81,6 +81,7 @@ class Sparse(Method):
         studies = [target, *(source.statistics for source in sources)]
         samples, sd = tuple(each.n for each in studies), [(e.yy[0] / e.n) ** 0.5 for e in studies]
         expected = features.expected(problem, priors)
+        along = problem.ancestry.traits[:, int(priors > 0)] if problem.ancestry else np.zeros(0)
         return [
             learner.Learner(
                 tuple(settings),
@@ -89,12 +90,14 @@ class Sparse(Method):
                 priors=priors,
                 features=features.names_of(problem, priors),
                 sources=tuple(source.name for source in sources),
+                lds=tuple(correlations_of(each, np.arange(0)) for each in studies[1:]),
                 factors=np.array([_direction(problem, source) for source in sources]) / sd[1:],
                 samples=samples,
                 sd=float(sd[0]),
                 variance=problem.mean_diagonal / target.n,
                 dof=target.dof * target.gives_rss,
                 residual_ss=float(problem.residual_ss / sd[0] ** 2 if priors else target.n),
+                along=along / sd[0],
             )
         ]
 

@@ -117,7 +117,9 @@ class Ascent:
         gain = 0.6 * self.gain if gradient @ self.last < 0 else min(1.25 * self.gain, 1.0)
         values, vectors = np.linalg.eigh(information + prior.precision)
         # The least damping that keeps every parameter's change within the limit.
-        dampings = np.append(0, np.linalg.norm(gradient) / _LONGEST_STEP * 0.8 ** np.arange(60)[::-1])
+        dampings = np.append(
+            0, np.linalg.norm(gradient) / _LONGEST_STEP * 0.8 ** np.arange(60)[::-1]
+        )
         steps = (gradient @ vectors / (values + dampings[:, None])) @ vectors.T
         step = gain * steps[np.argmax(np.abs(steps).max(axis=1) <= _LONGEST_STEP * (1 + 1e-9))]
         return Ascent(self.parameters + step, step, gain)

@@ -15,6 +15,7 @@ import numpy as np
 
 from gptl_dask.errors import GptlError
 from gptl_dask.kernels.ld import Ld
+from gptl_dask.passes.panel import Panel
 from gptl_dask.stores.statistics import Statistics
 from gptl_dask.types import Array, Bools, Floats, Ints, Singles
 
@@ -64,6 +65,23 @@ class Annotations:
 
 
 @dataclass(frozen=True)
+class Cohort:
+    """The genotypes that train."""
+
+    panel: Panel
+    samples: Ints
+    basis: Floats  # Of what is projected out of them.
+
+
+@dataclass(frozen=True)
+class Ancestry:
+    """Of the orthonormal principal components Q, if any, whose LD the blocks leave out."""
+
+    loadings: Floats  # X'Q
+    traits: Floats  # Q'y and Q'(y − X b0), as columns.
+
+
+@dataclass(frozen=True)
 class Problem:
     """One training set. b0 is the mean of the priors, or 0 if there is none."""
 
@@ -76,6 +94,8 @@ class Problem:
     sources: tuple[Population, ...] = ()
     loci: Ints | None = None  # Chromosome·2⁴⁰ + position, which joint solvers need.
     annotations: Annotations | None = None
+    cohort: Cohort | None = None
+    ancestry: Ancestry | None = None
 
     @property
     def mean_diagonal(self) -> float:
@@ -123,6 +143,14 @@ class Rounds(Candidates, Generic[P]):
     def rounds(self) -> int:
         return 1
 
+    @property
+    def stops_early(self) -> bool:
+        return False
+
+    def settled(self, shared: Any) -> bool:
+        """For one that stops early: whether to go straight to its last round."""
+        return False
+
     def start(self) -> Any:
         """The genome-wide parameters for the first round."""
         return None
@@ -153,7 +181,7 @@ class RunSolver(Rounds[P]):
 
     @abstractmethod
     def inputs(self, problem: Problem, runs: Sequence[range]) -> Sequence[Any]:
-        """For each run, what its tasks need beyond the pieces."""
+        """For each run, what its tasks need beyond the pieces: arrays, in lists or dataclasses."""
 
     @abstractmethod
     def join(self, pieces: Sequence[Piece], inputs: Any) -> P: ...
@@ -218,6 +246,10 @@ class Method(ABC):
     def effort(self, options: Options, dense: bool) -> tuple[float, float]:
         """For estimates: its candidates, and its time in sweeps of the mixture's sampler."""
         return 20, options.get("iterations", [1200])[0]
+
+    def pays(self, problem: Problem) -> bool:
+        """Whether it is worth running unasked."""
+        return True
 
     def check(self, options: Options) -> None:  # noqa: B027
         """Refuse options that are each allowed, but not together."""

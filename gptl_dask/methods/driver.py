@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gptl_dask.execution.executor import Executor
-from gptl_dask.execution.values import add
+from gptl_dask.execution.values import add, keep, recall
 from gptl_dask.execution.workers import check_wanted
 from gptl_dask.methods.base import Candidates, Piece, Problem, Rounds, RunSolver
 from gptl_dask.methods.jobs import Job, Sink, stream
@@ -24,28 +24,34 @@ from gptl_dask.variants.segments import Segments
 
 
 @dataclass(frozen=True)
+class _Vectors:
+    """They start at the run's first variant."""
+
+    xy: Singles
+    priors: Singles
+    residual: Singles
+    inputs: dict[int, Any]  # Of each `RunSolver`, by its number.
+
+
+@dataclass(frozen=True)
 class _Run:
-    """What a task needs of a problem. Vectors start at the run's first variant."""
+    """What a task needs of a problem."""
 
     segments: Segments
     indices: range
     ld: LdSource
-    xy: Floats
-    priors: Floats
-    residual: Floats
     key: tuple[int, ...]
-    inputs: Mapping[int, Any]  # Of each `RunSolver`, by its number.
+    vectors: _Vectors | Path  # A file, once the first round has written it.
 
     @property
     def cores(self) -> slice:
         return self.segments.cores(self.indices)
 
-    def _pieces(self) -> Iterator[tuple[int, Piece]]:
+    def _pieces(self, vectors: _Vectors) -> Iterator[tuple[int, Piece]]:
         segments, own = self.segments, slice(self.indices.start, self.indices.stop)
         ends = self.segments.cuts[self.indices.start + 1 : self.indices.stop + 1]
         edges = np.array([segments.start[own], segments.stop[own], segments.cuts[own], ends])
-        xy = self.xy.astype(np.float32)
-        priors, residual = self.priors.astype(np.float32), self.residual.astype(np.float32)
+        xy, priors, residual = vectors.xy, vectors.priors, vectors.residual
         matrices = self.ld.load(segments, self.indices)
         rows = zip(self.indices, (edges - edges[0, 0]).T.tolist(), matrices, strict=True)
         for index, (start, stop, first, last), ld in rows:
@@ -55,23 +61,26 @@ class _Run:
     def parts(self, solvers: Mapping[int, Rounds[Any]]) -> Iterator[tuple[int, int, Any, slice]]:
         """A solver's number, a segment's, a part for that solver, and the core of its results."""
         whole = {number: s for number, s in solvers.items() if isinstance(s, RunSolver)}
-        held = []
-        for index, piece in self._pieces():
+        held, given = [], self.vectors
+        vectors = recall(given) if isinstance(given, Path) else given
+        for index, piece in self._pieces(vectors):
             yield from ((n, index, piece, piece.core) for n in solvers if n not in whole)
             if whole:
                 held.append(piece)
         for number, solver in whole.items():
-            yield number, self.indices[0], solver.join(held, self.inputs[number]), slice(None)
+            yield number, self.indices[0], solver.join(held, vectors.inputs[number]), slice(None)
 
 
 def _runs_of(problem: Problem, solvers: Mapping[int, Rounds[Any]]) -> list[_Run]:
     target, segments = problem.target, problem.target.segments
     runs = segments.runs()
     inputs = {n: s.inputs(problem, runs) for n, s in solvers.items() if isinstance(s, RunSolver)}
+    whole = target.xy[:, 0], problem.priors, problem.residual
+    xy, priors, residual = (values.astype(np.float32, order="C") for values in whole)
     return [
         _Run(
-            segments, indices, target.ld, target.xy[at, 0], problem.priors[at],
-            problem.residual[at], problem.key, {n: own[k] for n, own in inputs.items()},
+            segments, indices, target.ld, problem.key,
+            _Vectors(xy[at], priors[at], residual[at], {n: own[k] for n, own in inputs.items()}),
         )
         for k, indices in enumerate(runs)
         for at in [slice(segments.start[indices[0]], segments.stop[indices[-1]])]
@@ -87,6 +96,8 @@ def _all_rounds(
     states: list[Any] = [None] * len(parts)
     shared = solver.start()
     for turn in range(solver.rounds):
+        if 0 < turn < solver.rounds - 1 and solver.settled(shared):
+            continue
         check_wanted()
         total = None
         for k, part in enumerate(parts):
@@ -106,7 +117,7 @@ class _Turn:
 
 
 def _one_round(
-    run: _Run, turns: Mapping[int, _Turn], before: Path | None, after: Path | Sink
+    run: _Run, turns: Mapping[int, _Turn], home: Path, before: Path | None, after: Path | Sink
 ) -> tuple[dict[int, Any], dict[int, Any]]:
     """Each round has its own folder of states, so a task that runs twice finds its input intact."""
     name, last = str(run.indices[0]), not isinstance(after, Path)
@@ -127,6 +138,8 @@ def _one_round(
         totals[number] = add(totals[number], summary)
     if not isinstance(after, Path):
         return totals, after({n: np.concatenate(states.pop(n), axis=-1) for n in turns})
+    if before is None:
+        keep(home / name, run.vectors)
     flat = [(np.concatenate(own), np.cumsum(list(map(len, own)))) for own in states.values()]
     scratch.save(after / name, *chain(*flat))
     return totals, {}
@@ -157,31 +170,53 @@ def _solve_within_tasks(executor: Executor, jobs: Sequence[Job], label: str) -> 
     return solved
 
 
-def _solve_by_rounds(executor: Executor, job: Job, label: str) -> Solved:
+def _solve_together(
+    executor: Executor, job: Job, solvers: Mapping[int, Rounds[Any]], label: str
+) -> Solved:
     """All solvers end in the same round, and so share its reading of X'X and of the genotypes."""
-    solvers, sunk, before = _solvers(job), dict[int, Any](), None
-    runs = _runs_of(job.problem, solvers)
+    runs, sunk, before = _runs_of(job.problem, solvers), dict[int, Any](), None
     shared = {number: solver.start() for number, solver in solvers.items()}
-    rounds = max((solver.rounds for solver in solvers.values()), default=0)
+    rounds = max(solver.rounds for solver in solvers.values())
+    home = executor.place(runs) if rounds > 1 else Path()
     for left in range(rounds, 0, -1):
+        if 1 < left < rounds and all(s.settled(shared[n]) for n, s in solvers.items()):
+            continue
         turns = {
             number: _Turn(solver, shared[number], solver.rounds - left)
             for number, solver in solvers.items()
             if solver.rounds >= left
         }
-        after = executor.place(turns, None if before else runs) if left > 1 else None
-        tasks = [partial(_one_round, r, turns, before, after or job.sink(r.cores)) for r in runs]
-        step = f"{label}, round {rounds - left + 1} of {rounds}" if rounds > 1 else label
+        after = executor.place(turns) if left > 1 else None
+        tasks = [
+            partial(_one_round, r, turns, home, before, after or job.sink(r.cores)) for r in runs
+        ]
+        most = "at most " * any(solver.stops_early for solver in solvers.values())
+        step = f"{label}, round {rounds - left + 1} of {most}{rounds}" if rounds > 1 else label
         totals, sunk = executor.total(step, tasks) or ({}, {})
         if before:
             shutil.rmtree(before, ignore_errors=True)
+        elif after:
+            # Sending them in every round would hold up a large cluster.
+            runs = [replace(run, vectors=home / str(run.indices[0])) for run in runs]
         before = after
         for number, total in totals.items():
             if total is not None:
                 solver, turn = solvers[number], turns[number].turn
                 random = stream(job.problem.key, solver, -1, turn)
                 shared[number] = solver.reduce(total, shared[number], turn, random)
+    if rounds > 1:
+        shutil.rmtree(home, ignore_errors=True)
     return Solved(shared, sunk)
+
+
+def _solve_by_rounds(executor: Executor, job: Job, label: str) -> Solved:
+    solved = Solved()
+    for early in False, True:
+        if solvers := {n: s for n, s in _solvers(job).items() if s.stops_early == early}:
+            own = _solve_together(executor, job, solvers, label)
+            solved.shared.update(own.shared)
+            solved.sunk.update(own.sunk)
+    return solved
 
 
 def solve(executor: Executor, jobs: Sequence[Job], label: str) -> list[Solved]:

@@ -31,7 +31,7 @@ def _size(squares: Floats) -> Floats:
 
 def features_of(problem: Problem, priors: int) -> Singles:
     """`[variant, feature]`, centred. A unit is a large difference in each."""
-    diagonal, columns = problem.target.diagonal, []
+    diagonal, columns = problem.target.diagonal, list[Floats]()
     if priors:
         own = np.square(problem.priors).sum(axis=1) * diagonal
         implied = problem.target.xy[:, 0] - problem.residual

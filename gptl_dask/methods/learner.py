@@ -3,6 +3,10 @@
 The target's effects are b = Σₘ aₘ·B0[:,m] + d, with d from the mixture of `architecture`. Each
 trait is scaled to variance 1. After every round, the mixture's proportions and the multiples a take
 a step, as does σ² where the statistics give the residual sum of squares.
+
+Every block would fit the trait's link with ancestry afresh, and their sum overshoot it. So the
+principal components Q are taken out of the trait, and at the end b gets the multiple of X'Q that
+makes Q'Xb equal Q'y.
 """
 
 from collections.abc import Sequence
@@ -18,6 +22,7 @@ from gptl_dask.methods.architecture import Architecture, Ascent, evidence
 from gptl_dask.methods.base import Piece, Problem, Random, RunSolver
 from gptl_dask.methods.features import features_of
 from gptl_dask.methods.stretches import Share, Stretch, spans_of
+from gptl_dask.passes.correlations import Correlations
 from gptl_dask.types import Array, Floats, Singles
 
 BURN_IN, EARLY, LATE = range(-1, 2)
@@ -28,9 +33,19 @@ _HALVES = np.kron(np.eye(2, dtype=np.float32), np.full((LANES // 2, 1), 1 / LANE
 _EVEN = np.full(LANES, 1 / LANES, np.float32)
 
 
+@dataclass(frozen=True)
+class _Inputs:
+    shares: list[Share]
+    xy: Singles
+    features: Singles
+    loadings: Singles
+
+
 class Part(NamedTuple):
     stretch: Stretch
     features: Singles
+    loadings: Singles
+    priors: Array
     pulls: Floats  # X'X times each prior.
 
 
@@ -42,6 +57,7 @@ class Learned:
     noise: float
     kept: Floats | float = 0.0  # Σ over kept sweeps of b'X'Xb, as [k's LD and b, the other b].
     error: float = np.nan
+    ancestry: Array | float = 0.0  # The multiples of X'Q that complete the effects.
 
 
 @dataclass(frozen=True)
@@ -51,12 +67,14 @@ class Learner(RunSolver[Part]):
     priors: int
     features: tuple[str, ...]
     sources: tuple[str, ...]
+    lds: tuple[Correlations, ...]  # Theirs, for no variant as yet.
     factors: Floats  # For each source's X'y: its sign, over the trait's SD.
     samples: tuple[int, ...]
     sd: float
     variance: float  # Of an average variant.
     dof: int  # 0 where σ² is not learned.
     residual_ss: float
+    along: Floats  # Q' times what is fitted.
 
     @property
     def rounds(self) -> int:
@@ -69,30 +87,33 @@ class Learner(RunSolver[Part]):
     def _sweeps(self, *phases: int) -> int:
         return sum(sweeps for sweeps, phase in self.schedule if phase in phases)
 
-    def inputs(self, problem: Problem, runs: Sequence[range]) -> list[tuple[Singles, list[Share]]]:
-        features, segments = features_of(problem, self.priors), problem.target.segments
+    def inputs(self, problem: Problem, runs: Sequence[range]) -> list[_Inputs]:
+        own = problem.residual if self.priors else problem.target.xy[:, 0]
+        loadings = problem.ancestry.loadings if problem.ancestry else np.zeros((len(own), 0))
+        xy = own / self.sd - loadings @ self.along
+        vectors = [v.astype(np.float32) for v in (xy, features_of(problem, self.priors), loadings)]
         sources = list(zip(problem.sources, self.factors, strict=False))
         return [
-            (
-                np.concatenate([features[span] for span in spans]),
+            _Inputs(
                 [Share.of(source, spans, factor) for source, factor in sources],
+                *(np.concatenate([values[span] for span in spans]) for values in vectors),
             )
-            for overlap in [segments.overlap]
-            for run in runs
-            for spans in [spans_of(segments, run, overlap)]
+            for spans in spans_of(problem.target.segments, runs)
         ]
 
-    def join(self, pieces: Sequence[Piece], inputs: tuple[Singles, list[Share]]) -> Part:
-        stretch = Stretch.of(pieces, inputs[1])
-        stretch.xy[:, 0] = (stretch.residual if self.priors else stretch.xy[:, 0]) / self.sd
-        stretch = replace(stretch, priors=stretch.priors[:, : self.priors] / np.float32(self.sd))
-        return Part(stretch, inputs[0], stretch.times(stretch.priors))
+    def join(self, pieces: Sequence[Piece], inputs: _Inputs) -> Part:
+        stretch = Stretch.of(pieces, inputs.xy, zip(inputs.shares, self.lds, strict=True))
+        priors = np.concatenate([piece.priors[:, : self.priors] for piece in pieces]) / self.sd
+        return Part(stretch, inputs.features, inputs.loadings, priors, stretch.times(priors))
 
     def start(self) -> Learned:
         centre, ones = self.architecture.centre, np.ones(self.priors)
         noise = min(self.residual_ss / self.samples[0], 1.0) * (0.75 if self.dof else 1)
         return Learned(
-            Ascent(centre, 0 * centre), ones / max(self.priors, 1), ones, max(noise, sampler.LEAST_NOISE)
+            Ascent(centre, 0 * centre),
+            ones / max(self.priors, 1),
+            ones,
+            max(noise, sampler.LEAST_NOISE),
         )
 
     def _table(self, part: Part, shared: Learned, precision: Singles) -> tuple[Singles, Singles]:
@@ -109,7 +130,11 @@ class Learner(RunSolver[Part]):
     def step(
         self, piece: Part, state: Array | None, shared: Learned, turn: int, random: Random
     ) -> tuple[Array, dict[str, Floats]]:
-        stretch, ranks, (sweeps, phase) = piece.stretch, self.architecture.ranks, self.schedule[turn]
+        stretch, ranks, (sweeps, phase) = (
+            piece.stretch,
+            self.architecture.ranks,
+            self.schedule[turn],
+        )
         size, count = stretch.xy.shape
         if state is None:
             state = np.zeros(size * (LANES * (count + 1) + _SUMS), np.float32)
@@ -137,21 +162,23 @@ class Learner(RunSolver[Part]):
         summary = {"gradient": gradient, "information": information}
         summary |= self._fit(piece, shared, effects, swept.products, xy[:, 0])
         if phase != BURN_IN:
-            shift, means = stretch.priors @ excess, swept.sums[ladder.MEAN] @ _HALVES
+            shift, means = piece.priors @ excess, swept.sums[ladder.MEAN] @ _HALVES
             sums[2 * phase : 2 * phase + 2] += means.T + sweeps * shift / 2
             sums[_SQUARE] += swept.sums[ladder.SQUARE] @ _EVEN
             sums[_SQUARE] += shift * (2 * means.sum(axis=1) + sweeps * shift)
             sums[_NONZERO] += swept.sums[ladder.NONZERO] @ _EVEN
         if turn < self.rounds - 1:
+            inside = (piece.loadings * stretch.core[:, None]).astype(np.float64)
+            summary["ancestry"] = inside.T @ np.column_stack([sums[:2].sum(axis=0), inside])
             return state, summary
-        results, summary["sizes"] = self._results(stretch, sums)
+        results, summary["sizes"] = self._results(piece, sums, shared)
         return results, summary
 
     def _fit(
         self, part: Part, shared: Learned, effects: Singles, products: Singles, residual: Singles
     ) -> dict[str, Floats]:
         """Sums over the core for the chains as they now are. `products` is X'Xd."""
-        core, priors = part.stretch.core[:, None], part.stretch.priors.astype(np.float64)
+        core, priors = part.stretch.core[:, None], part.priors.astype(np.float64)
         inside, left = effects * core[..., None], residual[:, None] - products[:, 0]
         squares = np.einsum("jkl,jml->km", products, inside, dtype=np.float64) / LANES
         gram, mean = (priors * core).T @ part.pulls, inside[:, 0] @ _EVEN
@@ -164,14 +191,15 @@ class Learner(RunSolver[Part]):
             "slopes": (priors * core).T @ np.column_stack([left @ _EVEN, part.stretch.xy[:, 0]]),
         }
 
-    def _results(self, stretch: Stretch, sums: Singles) -> tuple[Singles, Floats]:
+    def _results(self, part: Part, sums: Singles, shared: Learned) -> tuple[Singles, Floats]:
         """With the score's size, and how far it differs in time and among the chains."""
-        early, late = self._sweeps(EARLY), self._sweeps(LATE)
+        stretch, early, late = part.stretch, self._sweeps(EARLY), self._sweeps(LATE)
         mean, halves = sums[_MEANS].sum(axis=0) / (early + late), sums[_MEANS].reshape(2, 2, -1)
         sd = np.sqrt(np.maximum(sums[_SQUARE] / (early + late) - mean**2, 0))
-        results = np.array([[mean * self.sd, sd * self.sd, sums[_NONZERO] / (early + late)]])
+        whole = mean + (part.loadings * shared.ancestry).sum(axis=1)
+        results = np.array([[whole * self.sd, sd * self.sd, sums[_NONZERO] / (early + late)]])
         contrasts = (
-            mean + stretch.priors.sum(axis=1) / max(self.priors, 1),
+            mean + part.priors.sum(axis=1) / max(self.priors, 1),
             (halves[0] / early - halves[1] / late).sum(axis=0) / 2,
             (halves[:, 0] - halves[:, 1]).sum(axis=0) / (early + late),
         )
@@ -199,10 +227,15 @@ class Learner(RunSolver[Part]):
         ascent = shared.ascent.onward(
             self.architecture, summary["gradient"], summary["information"]
         )
-        return Learned(ascent, multiples, spread, noise, kept, shared.error)
+        fitted, overlap = summary["ancestry"][:, 0], summary["ancestry"][:, 1:]
+        ancestry = np.linalg.solve(overlap, self.along - fitted / self._sweeps(EARLY))
+        return Learned(ascent, multiples, spread, noise, kept, shared.error, ancestry)
 
     def diagnostics(self, shared: Learned) -> list[dict[str, float]]:
-        squares, parameters = np.asarray(shared.kept) / self._sweeps(EARLY, LATE), shared.ascent.parameters
+        squares, parameters = (
+            np.asarray(shared.kept) / self._sweeps(EARLY, LATE),
+            shared.ascent.parameters,
+        )
         shares = squares.diagonal() / self.samples
         found: dict[str, Any] = {"heritability": shares[0]}
         for k, name in enumerate(self.sources, 1):

@@ -79,6 +79,15 @@ def _elastic_net(problem: Problem, settings: list[Setting]) -> ElasticNet:
     return ElasticNet(tuple(settings), l1, penalty - l1, np.array(parents), len(lead))
 
 
+def check_penalties(problem: Problem, penalties: Floats) -> None:
+    least = _LEAST_RIDGE * problem.mean_diagonal / problem.size_ratio
+    if penalties.min() < least * (1 - 1e-9):
+        raise GptlError(
+            f"lambda={penalties.min():g} is too small to solve reliably at alpha=0. "
+            f"It must be at least {least:.3g}, a hundredth of the mean diagonal of X'X."
+        )
+
+
 def _settings(alpha: float, penalties: Any) -> list[Setting]:
     return [{"alpha": alpha, "lambda": float(penalty)} for penalty in penalties]
 
@@ -129,12 +138,7 @@ class Pr(Method):
         solvers: list[Candidates] = []
         if ridges := tuple(s for s in settings if s["alpha"] == 0):
             penalties = np.array([s["lambda"] for s in ridges])
-            least = _LEAST_RIDGE * problem.mean_diagonal / problem.size_ratio
-            if penalties.min() < least * (1 - 1e-9):
-                raise GptlError(
-                    f"lambda={penalties.min():g} is too small to solve reliably at alpha=0. "
-                    f"It must be at least {least:.3g}, a hundredth of the mean diagonal of X'X."
-                )
+            check_penalties(problem, penalties)
             solvers.append(Ridge(ridges, penalties * problem.size_ratio))
         if others := [s for s in settings if s["alpha"] > 0]:
             solvers.append(_elastic_net(problem, others))

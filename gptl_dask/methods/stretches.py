@@ -15,7 +15,7 @@ from gptl_dask.kernels.ld import Ld, diagonals
 from gptl_dask.methods.base import Piece, Population
 from gptl_dask.methods.joint import correlations_of, own_blocks
 from gptl_dask.passes.correlations import Correlations
-from gptl_dask.types import Bools, Floats, Ints, Singles
+from gptl_dask.types import Array, Bools, Floats, Ints, Singles
 from gptl_dask.variants.segments import Segments
 
 
@@ -24,45 +24,48 @@ class Share:
     """A source's statistics for the variants of a stretch that it has, on the target's alleles."""
 
     present: Bools
-    lds: list[Correlations]
     xy: Singles
+    spans: list[tuple[Ints, Floats, Floats]]  # Each one's rows, inverse SDs and scale, for its LD.
 
     @classmethod
     def of(cls, source: Population, spans: Sequence[slice], factor: float) -> "Share":
         """X'y is multiplied by `factor`."""
-        own, lds, xy = source.statistics, [], []
+        own, vectors, xy = source.statistics, [], []
         for part in (source[span] for span in spans):
             rows, sign = part.rows[part.rows >= 0], part.sign[part.rows >= 0]
-            scale = sign * np.sqrt(own.diagonal[rows])
-            lds += [replace(correlations_of(own, rows), scale=scale)] if len(rows) else []
+            ld = correlations_of(own, rows)
+            vectors.append((ld.rows, ld.inverse_sd, sign * np.sqrt(own.diagonal[rows])))
             xy.append(own.xy[rows, 0] * sign * factor)
         present = np.concatenate([source.rows[span] >= 0 for span in spans])
-        return cls(present, lds, np.concatenate(xy, dtype=np.float32))
+        return cls(present, np.concatenate(xy, dtype=np.float32), vectors)
 
-    def blocks(self) -> Iterable[Ld]:
-        for ld in self.lds:
+    def blocks(self, whole: Correlations) -> Iterable[Ld]:
+        for rows, inverse_sd, scale in (span for span in self.spans if len(span[0])):
+            ld = replace(whole, rows=rows, inverse_sd=inverse_sd, scale=scale)
             segments = own_blocks(ld)
             yield from ld.load(segments, range(len(segments)))
 
 
-def spans_of(segments: Segments, run: range, overlap: bool) -> list[slice]:
-    return [segments.span(index) for index in run] if overlap else [segments.cores(run)]
+def spans_of(segments: Segments, runs: Sequence[range]) -> list[list[slice]]:
+    """The ranges of variants that make up each run's stretch."""
+    if segments.overlap:
+        return [[segments.span(index) for index in run] for run in runs]
+    return [[segments.cores(run)] for run in runs]
 
 
 @dataclass(frozen=True)
 class Stretch:
     ld: ladder.Linked
     xy: Singles  # [variant, population]
-    priors: Singles
-    residual: Singles
     core: Bools
 
     @classmethod
-    def of(cls, pieces: Sequence[Piece], shares: Sequence[Share]) -> "Stretch":
+    def of(
+        cls, pieces: Sequence[Piece], own: Singles, shares: Iterable[tuple[Share, Correlations]]
+    ) -> "Stretch":
         core = np.concatenate([_marked(len(piece.xy), piece.core) for piece in pieces])
-        own = np.concatenate([piece.xy for piece in pieces])
         populations = [(np.ones(len(core), bool), [piece.ld for piece in pieces], own)]
-        populations += [(share.present, list(share.blocks()), share.xy) for share in shares]
+        populations += [(share.present, list(share.blocks(ld)), share.xy) for share, ld in shares]
 
         places = np.zeros((len(core), len(populations), 4), np.int64)
         places[..., ladder.OWN] = -1
@@ -74,13 +77,9 @@ class Stretch:
                 diagonal[present, k] = np.concatenate([diagonals(ld) for ld in lds])
                 slots += sum(ld.matrix.shape[1] for ld in lds)
         matrices = tuple(_flat(lds) for _, lds, _ in populations)
-        return cls(
-            ladder.Linked(matrices, places, diagonal, slots), xy,
-            np.concatenate([piece.priors for piece in pieces]),
-            np.concatenate([piece.residual for piece in pieces]), core,
-        )  # fmt: skip
+        return cls(ladder.Linked(matrices, places, diagonal, slots), xy, core)
 
-    def times(self, effects: Floats) -> Floats:
+    def times(self, effects: Array) -> Floats:
         """The target's X'X times each column."""
         size, count = self.xy.shape
         columns = [np.zeros((size, 0), np.float32)]
@@ -103,7 +102,9 @@ def _places(lds: Sequence[Ld], first_slot: int) -> Ints:
     starts = (np.cumsum(each) - each for each in (sizes, rows * widths, widths))
     first, row, image, width, implicit = np.repeat([*starts, widths, table[:, 3]], sizes, axis=1)
     within, image = np.arange(len(first)) - first, image + first_slot
-    return np.column_stack([row + within * width, image, width, np.where(implicit, -1, image + within)])
+    return np.column_stack(
+        [row + within * width, image, width, np.where(implicit, -1, image + within)]
+    )
 
 
 def _flat(lds: Sequence[Ld]) -> Singles:

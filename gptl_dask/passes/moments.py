@@ -76,7 +76,7 @@ def measure(raw: RawTile, design: Design, *, arrange: bool) -> Tile:
     return Tile(calls, fill, projection, varies, moments)
 
 
-def _measure_run(panel: Panel, designs: Sequence[Design]) -> list[Moments]:
+def measure_run(panel: Panel, designs: Sequence[Design]) -> list[Moments]:
     tiles = [[measure(raw, d, arrange=False).moments for d in designs] for raw in panel.tiles()]
     return [joined(own) for own in zip(*tiles, strict=True)]
 
@@ -85,7 +85,7 @@ def moments_of(
     executor: Executor, panel: Panel, designs: Sequence[Design], label: str
 ) -> list[Moments]:
     """Each design's, from one reading of the genotypes."""
-    tasks = [partial(_measure_run, panel[run], designs) for run in panel.runs()]
+    tasks = [partial(measure_run, panel[run], designs) for run in panel.runs()]
     return [joined(own) for own in zip(*executor.map(label, tasks), strict=True)]
 
 

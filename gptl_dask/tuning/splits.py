@@ -18,6 +18,7 @@ FOLDS = 5
 LARGE_COHORT = 20_000
 FEWEST_SAMPLES = 10
 _MOST_TUNING = 10_000
+_WORTH_A_REFIT = 0.2
 _NONE = np.zeros(0, np.int64)
 
 
@@ -141,7 +142,7 @@ def divide(
     *,
     test: Bools | float | None,
     tune: Bools | float | None,
-    refit: bool,
+    refit: bool | None,
     seed: int,
     trains: bool = True,
 ) -> Splits:
@@ -149,6 +150,7 @@ def divide(
 
     They are chosen before `usable` is consulted, so a gap in a test sample's data moves no other.
     If the cohort does not train, the samples that are left tune, unless others are given for that.
+    With `refit` None, the tuning samples train in the end if they add much.
     """
     if (
         isinstance(test, np.ndarray)
@@ -185,5 +187,7 @@ def divide(
         taken["tuning"] = train
     if "tuning" not in taken:
         return Splits([train], np.ones((1, 1), bool), [], tested, groups, seed)
+    if refit is None:
+        refit = trains and len(taken["tuning"]) >= _WORTH_A_REFIT * len(train)
     parts = [train, taken["tuning"]] if refit else [train]
     return Splits(parts, np.tri(len(parts), dtype=bool), [taken["tuning"]], tested, groups, seed)

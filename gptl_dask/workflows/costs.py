@@ -28,7 +28,7 @@ _START, _TABLE_ROW = 2.0, 2e-6  # Of the main process: at first, and to read or 
 _TABLE, _VECTORS = 300, 130
 _STATES = 1500  # On disk, of candidates and samplers.
 _MAPPED = 400e6  # Of matrices on disk, that a task has in memory at a time.
-_ROUNDS = 8
+_ROUNDS, _LEARNING_ROUNDS = 8, 12
 _USUAL_BLOCK = 400
 _TRIES = 2  # A grid is usually extended once, which takes another pass.
 
@@ -79,8 +79,10 @@ def counting(size: Size) -> Cost:
     return Cost(
         task=30e6 + 8 * TILE * size.row_bytes + 30 * size.samples * size.columns,
         read=size.variants * size.row_bytes,
+        sent=9 * size.variants,
         returned=24 * size.variants,
         tasks=size.variants / run_length(max(size.samples, 1), size.dosages),
+        steps=1,
         seconds=_COUNT * size.calls,
     )
 
@@ -94,6 +96,7 @@ def scoring(size: Size, samples: int, columns: int) -> Cost:
     return replace(
         cost,
         task=cost.task + 24 * samples * columns,
+        sent=cost.sent + 16 * size.variants,
         returned=min(cost.tasks, MOST_SUMS) * 8 * samples * columns,
         seconds=size.calls * (_ARRANGE + _COLUMN * columns * share),
     )
@@ -127,18 +130,21 @@ def solving(size: Size, plan: Plan, held: int | None) -> Cost:
     runs, dense = np.ceil(size.variants / max(RUN, size.block)), size.block >= size.variants
     efforts = [entry.method.effort(entry.options, dense) for entry in plan.entries]
     candidates, sweeps = np.sum(efforts, axis=0)
-    rounds = _ROUNDS if plan.takes_rounds and runs > 1 else 1
+    rounds = _LEARNING_ROUNDS if plan.learns else _ROUNDS
+    rounds = rounds if plan.takes_rounds and runs > 1 else 1
     cost = Cost(
         task=12 * candidates * max(RUN, size.largest) + _MAPPED * (size.largest > RUN),
         read=rounds * (4 * size.entries + size.variants * _STATES / 4),
+        sent=size.variants * (12 + 32 * plan.learns),
         tasks=rounds * runs,
+        steps=rounds,
         seconds=size.variants * sweeps * (_SWEEP_VARIANT + _SWEEP_ENTRY * size.block)
         + rounds * size.entries * _ENTRY,
     )
     if held is None:
         return cost + Cost(returned=40 * size.variants)
     scored = scoring(size, held, candidates)
-    return cost + replace(scored, tables=40 * held * candidates, tasks=0)
+    return cost + replace(scored, tables=40 * held * candidates, tasks=0, steps=0)
 
 
 def fitting(size: Size, plan: Plan, folds: int, held: int, *, refit: bool, priors: int) -> Cost:

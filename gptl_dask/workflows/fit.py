@@ -14,6 +14,7 @@ import pandas as pd
 from gptl_dask.errors import DamageError, GptlError, ResourceError, examples
 from gptl_dask.execution.budget import Cost
 from gptl_dask.execution.executor import executing, resumable
+from gptl_dask.formats.annotations import read_annotations
 from gptl_dask.formats.claims import claimed
 from gptl_dask.formats.gwas import SampleSize, read_gwas
 from gptl_dask.formats.samples import SampleSet, TableSource, read_set
@@ -40,7 +41,7 @@ from gptl_dask.workflows.genotype_target import GenotypeTarget
 from gptl_dask.workflows.gwas_target import SHRINKAGE, GwasFitting
 from gptl_dask.workflows.layout import Layout
 from gptl_dask.workflows.panels import PanelSource, has_samples, open_panel
-from gptl_dask.workflows.plan import Plan
+from gptl_dask.workflows.plan import Plan, is_automatic
 from gptl_dask.workflows.results import Fit
 from gptl_dask.workflows.sources import (
     GwasSources,
@@ -55,7 +56,7 @@ from gptl_dask.workflows.trait import fit_trait
 
 log = logging.getLogger(__name__)
 
-_RESULT_BYTES, _GWAS_BYTES = 200, 170  # For each variant.
+_RESULT_BYTES, _GWAS_BYTES, _ANNOTATION_BYTES = 200, 170, 20  # For each variant.
 
 
 class TraitsFailed(GptlError):
@@ -101,6 +102,8 @@ def _cost(
         held, refit = list(map(len, splits.held_out)), splits.refits
     each = costs.fitting(size, plan, len(held), max(held, default=0), refit=refit, priors=count)
     kept = Cost(tables=_RESULT_BYTES * size.variants * (len(plans) - 1) + _GWAS_BYTES * rows)
+    if plan.annotations is not None:
+        kept += Cost(tables=_ANNOTATION_BYTES * size.variants * plan.annotations.shape[1])
     return costs.tables(size) + costs.repeated(each, len(plans)) + kept
 
 
@@ -135,11 +138,12 @@ def fit(
     windows: tuple[int, int] | None = None,
     method: Names = "auto",
     settings: Mapping[str, Values] | None = None,
+    annotations: TableSource | None = None,
     ensemble: bool = True,
     groups: TableSource | None = None,
     tune_keep: SampleSet | None = None,
     tune_fraction: float | None = None,
-    refit: bool = False,
+    refit: bool | None = None,
     folds: int | None = None,
     test_keep: SampleSet | None = None,
     test_fraction: float | None = None,
@@ -183,7 +187,7 @@ def fit(
                 people.families(groups),
                 test=_held_out("test", test_keep, test_fraction, ids),
                 tune=_held_out("tune", tune_keep, tune_fraction, ids),
-                refit=refit,
+                refit=refit if is_automatic(listed(method)) else bool(refit),
                 seed=seed,
                 trains=stats is None and gwas is None,
             )
@@ -220,11 +224,11 @@ def fit(
             describe_only_gwas(priors, columns, n)
         if traits[1:] and any(priors.values()) and (bare := [t for t in traits if not priors[t]]):
             log.warning("No prior is given for %s", examples(bare))
-        plans = {}
+        plans, annotated = {}, None if annotations is None else read_annotations(annotations)
         for name, own in priors.items():
             studies = sum(each.is_study for each in own.values())
             plan = Plan.of(listed(method), settings or {}, len(own), ensemble, studies)
-            plans[name] = replace(plan, repeats=repeats)
+            plans[name] = replace(plan, repeats=repeats, annotations=annotated)
         files = [each.table for sources in priors.values() for each in sources.values()]
         folders = {} if out is None else results.folders_for(Path(out), traits, files)
         cost_of = partial(_cost, plans, priors, people, split, folds)
@@ -277,7 +281,7 @@ def fit(
                 continue
             if home:
                 inputs = [*(markers.panel.calls.paths if markers else ()), *stored]
-                results.write(fits[name], folders[name], home, inputs)
+                results.write(fits[name], folders[name], home, inputs, executor.budget.threads)
     if errors:
         raise TraitsFailed(errors, fits)
     return fits

@@ -53,7 +53,7 @@ def check_options(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> No
         raise GptlError("--seed must not be negative.")
     settled = "the training samples, variants and blocks of --stats were settled when it was made"
     for applies, names, reason in (
-        (summary, "refit", "the cohort does not train"),
+        (summary and options["refit"], "refit", "the cohort does not train"),
         (given & {"test_keep", "test_fraction"}, "repeats", "accuracy comes from the test set"),
         ("stats" in given, "extract", settled),
         ("stats" in given and "source" not in given, "maf max_missing blocks windows", settled),

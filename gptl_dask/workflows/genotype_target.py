@@ -7,17 +7,19 @@ import numpy as np
 
 from gptl_dask.errors import GptlError
 from gptl_dask.execution.executor import Executor
-from gptl_dask.methods.base import Problem
+from gptl_dask.methods.base import Ancestry, Cohort, Problem
+from gptl_dask.passes.components import components
 from gptl_dask.passes.design import make_design
 from gptl_dask.passes.moments import Moments, moments
 from gptl_dask.passes.panel import Panel
 from gptl_dask.passes.scoring import score_panel
 from gptl_dask.tuning.splits import Splits
 from gptl_dask.types import Floats, Ints
+from gptl_dask.variants.segments import Segments
 from gptl_dask.variants.table import Mapped, loci, stated_build
 from gptl_dask.workflows.cohort import Filters, Markers, People, nameable
 from gptl_dask.workflows.costs import Size
-from gptl_dask.workflows.layout import Layout, provide_ld, statistics_of
+from gptl_dask.workflows.layout import Layout, provide_ld, some_of, statistics_of
 from gptl_dask.workflows.plan import Plan
 from gptl_dask.workflows.training import Priors, Target, Training, mean_of_priors, prior_scores
 
@@ -94,6 +96,10 @@ class GenotypeTarget(Target):
 
         design, last = people.design(splits.parts, splits.member), len(splits.member) - 1
         scores = self._prior_scores(executor, priors.weights, splits, overall)
+        ancestry = np.zeros((len(people.ids), 0))
+        if plan.learns and len(segments) > 1:
+            ancestry = self._ancestry(executor, panel, segments, splits, overall.mean[0, fitted])
+            facts["components"] = ancestry.shape[1]
         responses, dofs, scales = [], [], []
         for split in range(last + 1):
             samples = design.split_samples(split)
@@ -113,6 +119,8 @@ class GenotypeTarget(Target):
             )
             # Taken from the genotypes, the residual keeps the prior's LD between blocks.
             responses.append(np.column_stack([y, y - mean_of_priors(own * scales[-1])]))
+            along = np.linalg.qr(adjustment.scores(ancestry[samples]))[0]
+            responses[-1] = np.hstack([responses[-1], along])
             dofs.append(len(samples) - adjustment.score_basis.shape[1])
             scores[:, split] -= scores[samples, split].mean(axis=0)
 
@@ -125,6 +133,7 @@ class GenotypeTarget(Target):
                 "No variant varies in the training samples once the covariates are taken out."
             )
         (places,) = loci(variants[fitted])
+        annotations = priors.annotations and priors.annotations[fitted]
         problems = [
             Problem(
                 statistics_of(found, split, segments, ld, response[:, :1], dofs[split]),
@@ -135,16 +144,30 @@ class GenotypeTarget(Target):
                 key=(splits.seed, last - split),
                 sources=tuple(each[fitted] for each in priors.sources),
                 loci=places,
+                annotations=annotations,
+                cohort=Cohort(panel, design.split_samples(split), design.split_basis(split)),
+                ancestry=Ancestry(found.xy[split, :, 2:], response[:, 2:].T @ response[:, :2]),
             )
             for split, (ld, response) in enumerate(zip(sources, responses, strict=True))
         ]
-        mean, yy = overall.mean[0], float(problems[last].target.yy[0])
+        mean, y = overall.mean[0], responses[last][:, 0]
         return Training(
             variants, fitted, mean, priors, splits, problems, np.array(scales),
             [scores[samples, split] for split, samples in enumerate(splits.held_out)],
-            partial(self._variance_share, executor, splits.final, mean, yy),
+            partial(self._variance_share, executor, splits, mean, y),
             {"filtered": lost, "ld": facts},
         )  # fmt: skip
+
+    def _ancestry(
+        self, executor: Executor, panel: Panel, segments: Segments, splits: Splits, mean: Floats
+    ) -> Floats:
+        """`[genotyped sample, component]`, of what the covariates leave."""
+        people, samples = self.people, splits.final
+        designs = people.design([samples]), some_of(people, samples)
+        own = components(executor, panel, segments, np.nan_to_num(mean, nan=1), *designs)
+        found = np.zeros((len(people.ids), own.shape[1]))
+        found[samples] = own
+        return found
 
     def _prior_scores(
         self, executor: Executor, weights: Floats, splits: Splits, overall: Moments
@@ -159,9 +182,10 @@ class GenotypeTarget(Target):
         return prior_scores(executor, self.panel, samples, weights, means)
 
     def _variance_share(
-        self, executor: Executor, samples: Ints, mean: Floats, yy: float, weights: Floats
+        self, executor: Executor, splits: Splits, mean: Floats, y: Floats, weights: Floats
     ) -> float:
-        score = score_panel(
-            executor, self.panel, samples, weights[:, None], mean[:, None], "Checking the scale"
-        )
-        return float(np.sum(self.people.adjustment(samples).scores(score) ** 2) / yy)
+        samples, label = splits.final, "Checking the scale"
+        score = score_panel(executor, self.panel, samples, weights[:, None], mean[:, None], label)
+        own = self.people.adjustment(samples).scores(score)[:, 0] / np.linalg.norm(y)
+        # With many variants, most of a training score can be its fit to those people's own noise.
+        return float(own @ own - bool(splits.held_out) * (own @ y) ** 2 / (y @ y))

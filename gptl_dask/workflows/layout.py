@@ -50,6 +50,12 @@ def _regions_of(store: str) -> pd.DataFrame | None:
     return pd.DataFrame({"chromosome": firsts["chromosome"], "start": start, "stop": stop})
 
 
+def some_of(people: People, samples: Ints) -> Design:
+    """Enough of the samples to show their LD."""
+    spread = np.linspace(0, len(samples) - 1, min(len(samples), block_pass.SAMPLES))
+    return people.design([samples[spread.astype(np.int64)]])
+
+
 @dataclass(frozen=True)
 class Layout:
     """--blocks and --windows, checked."""
@@ -111,8 +117,7 @@ class Layout:
         found, facts = self.given(variants), dict[str, Any]()
 
         if len(found) > 1 or (automatic and (entries > _CHEAP or use == "panel")):
-            spread = np.linspace(0, len(samples) - 1, min(len(samples), block_pass.SAMPLES))
-            design = people.design([samples[spread.astype(np.int64)]])
+            design = some_of(people, samples)
             coarse = cut.blocks(np.union1d(starts, np.arange(0, size, cut.LARGEST_BLOCK)), size)
             facts |= block_pass.structure(panel, coarse if automatic else found, design)
             risky = facts["distant_ld"] > _DISTANT_LD or (

@@ -4,14 +4,21 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gptl_dask.errors import GptlError
+import numpy as np
+import pandas as pd
+
+from gptl_dask.errors import GptlError, examples
 from gptl_dask.methods import METHODS
-from gptl_dask.methods.base import POSITIVE, Method, Options, Shape
+from gptl_dask.methods.base import POSITIVE, Annotations, Method, Options, Problem, Shape
 from gptl_dask.methods.options import Values, as_tuple, distribute
 
 log = logging.getLogger(__name__)
 
 TARGET_ONLY = "target_only"
+
+
+def is_automatic(names: Sequence[str]) -> bool:
+    return "auto" in names or not names
 
 
 def _has_input(method: Method, priors: int, studies: int) -> bool:
@@ -27,6 +34,7 @@ class Entry:
     options: Options
     eligible: bool  # False for a baseline, which is reported but is no part of the final score.
     required: bool  # False where the fit can go on without it.
+    asked: bool = True  # False where `auto` chose it.
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class Plan:
     prior_scale: float | None
     studies: int  # The sources that have statistics of their own.
     repeats: int | None = None  # Random halves of the held-out samples, over which to measure.
+    annotations: pd.DataFrame | None = None  # By variant ID.
 
     @classmethod
     def of(
@@ -50,7 +59,7 @@ class Plan:
             raise GptlError(
                 f"--method {unknown.pop()}: the methods are auto, {', '.join(METHODS)}."
             )
-        automatic = "auto" in names or not names
+        automatic = is_automatic(names)
         methods = [
             m
             for m in METHODS.values()
@@ -77,7 +86,8 @@ class Plan:
                 m,
                 options[m.name],
                 True,
-                m.name in names,
+                required=m.name in names,
+                asked=m.name in names,
             )
             for m in methods
         ]
@@ -95,6 +105,29 @@ class Plan:
         """These methods, with these options added."""
         chosen = [entry for entry in self.entries if entry.name in names]
         return replace(self, entries=[replace(e, options={**e.options, **options}) for e in chosen])
+
+    def suited_to(self, problem: Problem) -> "Plan":
+        return replace(self, entries=[e for e in self.entries if e.asked or e.method.pays(problem)])
+
+    def annotations_of(self, variants: pd.DataFrame) -> Annotations | None:
+        """A variant that the table lacks has 0. Annotations that do not vary are left out."""
+        if self.annotations is None:
+            return None
+        if not self.learns:
+            raise GptlError("--annotations is for auto, sparse, adaptive and joint.")
+        rows = self.annotations.index.get_indexer(pd.Index(variants["id"]))
+        if (rows < 0).all():
+            raise GptlError(
+                f"--annotations names no variant of the data. It has "
+                f"{examples(self.annotations.index)}, and the data have {examples(variants['id'])}."
+            )
+        values = self.annotations.to_numpy()[rows] * (rows >= 0)[:, None]
+        varies = np.ptp(values, axis=0) > 0
+        log.info(
+            "The annotations cover %.1f%% of the variants, and %d of %d vary",
+            100 * np.mean(rows >= 0), varies.sum(), len(varies),
+        )  # fmt: skip
+        return Annotations(self.annotations.columns[varies].to_list(), values[:, varies])
 
     @property
     def takes_rounds(self) -> bool:

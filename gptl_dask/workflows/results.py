@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -164,18 +165,26 @@ def folders_for(out: Path, traits: Sequence[str], priors: Sequence[object]) -> d
     return folders
 
 
-def write(fit: Fit, folder: Path, home: Path, inputs: Sequence[str]) -> None:
+def _write_store(fit: Fit, store: Path) -> None:
+    base.start(store, KIND)
+    base.write_arrays(store, fit._arrays)
+    base.finish(store, KIND, {key: fit.run[key] for key in ("trait", "genome_build", "methods")})
+
+
+def write(fit: Fit, folder: Path, home: Path, inputs: Sequence[str], threads: int) -> None:
     """By way of the `claimed` folder. The store is no more readable than the `inputs`."""
     trait, build, stage = fit.run["trait"], fit.run["genome_build"], emptied(home / "new")
-    write_table(stage / "weights.tsv", fit.weights)
-    catalog, name = stage / "weights.pgs.txt.gz", safe_names([trait])[0]
-    write_catalog(catalog, fit.weights, name, trait, build, fit.run["units"])
+    header = safe_names([trait])[0], trait, build, fit.run["units"]
+    with ThreadPoolExecutor(threads) as pool:
+        for written in [
+            pool.submit(write_catalog, stage / "weights.pgs.txt.gz", fit.weights, *header),
+            pool.submit(_write_store, fit, stage / "fit.zarr"),
+            pool.submit(write_table, stage / "weights.tsv", fit.weights),
+        ]:
+            written.result()
     write_table(stage / "accuracy.tsv", fit.accuracy)
     write_table(stage / "matching.tsv", fit.matching)
-    base.start(store := stage / "fit.zarr", KIND)
-    base.write_arrays(store, fit._arrays)
-    base.finish(store, KIND, {"trait": trait, "genome_build": build, "methods": fit.run["methods"]})
-    restrict(store, folder / store.name, inputs)
+    restrict(stage / "fit.zarr", folder / "fit.zarr", inputs)
     (stage / "run.json").write_text(json.dumps(fit.run, indent=2) + "\n", encoding="utf-8")
     _check_folder(folder)
     folder.mkdir(exist_ok=True)

@@ -182,6 +182,7 @@ def select(
 ) -> Selection:
     """`people` are the cohort's, if there is one."""
     splits, priors, panel = training.splits, training.priors, target.panel
+    plan = plan.suited_to(training.problems[-1])
     tested = bool(splits and len(splits.test))
     held = held_out(training, panel, people, trait)
     if plan.repeats and not (held and held.kind != "split"):

@@ -73,15 +73,16 @@ class Source:
 
 
 def _derived(
-    executor: Executor, name: str, study: StatisticsTarget, *, sparse: bool
+    executor: Executor, name: str, study: StatisticsTarget, wider: Plan
 ) -> tuple[Weights, dict[str, Any]]:
     """A fit to the study alone, tuned on a split of its own statistics, and the facts of that fit.
 
-    It is BRR as in the GPTL paper, or with `sparse` the ensemble of that and a sparse mixture.
+    It is BRR as in the GPTL paper, or `auto` if the `wider` plan has a sparse mixture itself.
     """
     log.info("Deriving the prior %s", name)
-    plan = Plan.of(["auto" if sparse else "brr"], {}, 0, sparse)
-    none = Priors([], np.zeros((len(study.used), 0)), None)
+    plan = Plan.of(["auto" if wider.learns else "brr"], {}, 0, wider.learns)
+    annotations = wider.annotations_of(study.variants)
+    none = Priors([], np.zeros((len(study.used), 0)), None, annotations=annotations)
     (trait,) = study.traits
     with executor.scope() as executor:
         training = study.training(executor, trait, none, None, plan)
@@ -116,6 +117,7 @@ def gather(
 ) -> tuple[Priors, dict[str, Losses], dict[str, Any]]:
     """The sources on the target's variants, as the plan uses them, with losses and facts."""
     wanted, matcher = Mapped(target.variants[target.used], target.mapped.build), fitting.matcher
+    annotations = plan.annotations_of(wanted.variants)
     aligned, populations, losses, studies = {}, [], dict[str, Losses](), {}
     for name, source in sources.items():
         weights = read_weights(source.table) if source.kind == "prior" else None
@@ -126,7 +128,7 @@ def gather(
             if plan.joint:
                 populations.append(_population(name, study, wanted, matcher))
             if plan.uses_priors and not weights:
-                weights, facts = _derived(executor, name, study, sparse=plan.learns)
+                weights, facts = _derived(executor, name, study, plan)
                 studies[name] |= facts
         if weights:
             frequency = partial(target.frequency, executor, splits)
@@ -139,6 +141,7 @@ def gather(
         plan.prior_scale,
         tuple(populations),
         target.is_binary(trait),
+        annotations,
     )
     record = {name: each.losses.record for name, each in aligned.items()}
     return priors, losses, {"priors": record, "sources": studies}

@@ -55,10 +55,12 @@ def _scores(executor: Executor, scorer: Scorer, segments: Segments, weights: Flo
     return np.zeros((scorer.rows, 0)) if scores is None else scores
 
 
-def _variance_share(executor: Executor, statistics: Statistics, weights: Floats) -> float:
+def _variance_share(
+    executor: Executor, statistics: Statistics, cohort_tunes: bool, weights: Floats
+) -> float:
     # Blocks can understate b'X'Xb. X'y is exact, and bounds it by Cauchy and Schwarz.
     yy, (within,) = statistics.yy[0], sums_of_squares(executor, statistics, weights[:, None])
-    return float(max(within / yy, (weights @ statistics.xy[:, 0] / yy) ** 2))
+    return float(max(within / yy, (not cohort_tunes) * (weights @ statistics.xy[:, 0] / yy) ** 2))
 
 
 @dataclass(frozen=True)
@@ -185,5 +187,6 @@ class StatisticsTarget(Target):
             ]
         return Training(
             self.variants, self.used, stored.mean, priors, splits, problems, np.array(scales),
-            scores, partial(_variance_share, executor, statistics), facts, False, split,
+            scores, partial(_variance_share, executor, statistics, bool(samples)), facts, False,
+            split,
         )  # fmt: skip

@@ -11,7 +11,7 @@ import pandas as pd
 
 from gptl_dask.errors import GptlError
 from gptl_dask.execution.executor import Executor
-from gptl_dask.methods.base import Population, Problem
+from gptl_dask.methods.base import Annotations, Population, Problem
 from gptl_dask.methods.product import xx_times
 from gptl_dask.passes.panel import Panel
 from gptl_dask.passes.scoring import score_panel
@@ -36,6 +36,7 @@ class Priors:
     scale: float | None  # None to estimate each prior's.
     sources: tuple[Population, ...] = ()  # For the methods that use them.
     log_odds: bool = False  # Whether `scale` leads to log-odds, where the fit is on the 0/1 scale.
+    annotations: Annotations | None = None
 
     def scales(
         self, products: Floats, squares: Floats, yy: float, dof: int, *, report: bool
@@ -96,8 +97,9 @@ def problem_from(
     fitted = mean_of_priors(products * scales)
     residual_ss = float(yy - mean_of_priors(scaled) @ (2 * xy - fitted))
     return Problem(
-        statistics, scaled, xy - fitted, residual_ss, key=(seed, 0), sources=priors.sources
-    ), scales
+        statistics, scaled, xy - fitted, residual_ss, key=(seed, 0), sources=priors.sources,
+        annotations=priors.annotations,
+    ), scales  # fmt: skip
 
 
 def prior_scores(
