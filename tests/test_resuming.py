@@ -255,7 +255,7 @@ def test_a_signal_stops_a_long_kernel_and_keeps_the_work(wide, tmp_path, number)
     assert home.stat().st_mode & 0o777 == 0o700
 
 
-def test_results_come_back_as_they_were_and_nothing_else_does():
+def test_results_come_back_as_they_were_and_nothing_else_does(tmp_path):
     x = np.asfortranarray(np.arange(6.0).reshape(2, 3))
     given = {3: (None, [Moments(x, x.T, x[:, :0], x > 1)], np.float32(2), "a", np.nan)}
     values.keep(tmp_path / "kept", given)
@@ -263,8 +263,9 @@ def test_results_come_back_as_they_were_and_nothing_else_does():
     assert values.digest(found) == values.digest(given) != values.digest({4: given[3]})
     assert found[3][1][0].mean.flags.fnc
     assert_array_equal(found[3][1][0].missing, x.T)
+    values.keep(tmp_path / "kept", Foreign("x"))
     with pytest.raises(ValueError, match="no result of a task"):
-        values.decode(values.encode(Foreign("x")))
+        values.recall(tmp_path / "kept")
 
 
 @dataclass

@@ -35,20 +35,22 @@ def run_chain(
     burn_in: int,
     kept_at: Ints,
     rng: np.random.Generator,
-) -> tuple[Floats, Floats, Singles, Floats, float]:
-    """The means of b and b², the draws of b at the iterations `kept_at`, and the means of ψ and φ.
+) -> tuple[Floats, Floats, Floats, Singles, Floats, float]:
+    """The mean of b, half its change over the run, the mean of b², draws, and the means of ψ and φ.
 
-    A `phi` of NaN is learned.
+    The draws are those of the iterations `kept_at`. A `phi` of NaN is learned.
     """
     z, shared, bounds, n = studies.z, studies.shared, studies.bounds, studies.n
     size, variants, studied, learned = len(z), shared.max() + 1, len(n), np.isnan(phi)
     effect, later = np.zeros(size + WIDTH, np.float32), np.zeros(size + WIDTH, np.float32)
     psi, sd = np.ones(variants), np.ones(studied)
     mean, square, draws = np.zeros(size), np.zeros(size), np.empty((len(kept_at), size), np.float32)
+    drift = np.zeros(size)
     mean_psi, mean_phi, phi, kept = np.zeros(variants), 0.0, 1.0 if learned else phi, 0
     having, (earlier, pull, drawn) = np.empty(studied, np.int64), np.empty((3, studied))
     for iteration in range(iterations):
         weight, rate = (iteration >= burn_in) / (iterations - burn_in), 0.0
+        half = np.sign(2 * iteration + 1 - iterations - burn_in)
         upcoming, (explained, penalty) = bounds[:-1].copy(), np.zeros((2, studied))
         for v in range(variants):
             count, evidence = 0, 0.0
@@ -78,6 +80,7 @@ def run_chain(
                 explained[k] += drawn[k] * (2 * (z[j] - earlier[k]) - drawn[k])
                 penalty[k] += drawn[k] ** 2 / local
                 mean[j] += share * shrunk * pull[k]
+                drift[j] += half * share * shrunk * pull[k]
                 square[j] += share * (shrunk_twice * pull[k] ** 2 + shrunk * sd[k] ** 2)
         for k in range(studied):
             scale = (max(n[k] - explained[k], 0.0) + penalty[k]) / 2
@@ -90,4 +93,4 @@ def run_chain(
             for j in range(size):
                 draws[kept, j] = effect[j]
             kept += 1
-    return mean, square, draws, mean_psi, mean_phi
+    return mean, drift, square, draws, mean_psi, mean_phi

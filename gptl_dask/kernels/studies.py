@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gptl_dask.kernels.jit import helper
+from gptl_dask.kernels.jit import helper, kernel
 from gptl_dask.kernels.simd import fma, load, splat, store, total
 from gptl_dask.types import Array, Floats, Ints, Singles
 
@@ -73,3 +73,13 @@ def settle(studies: Studies, j: int, value: float, effect: Singles, later: Singl
     for i in range(0, j - start if factor else 0, WIDTH):
         row = load(studies.rows, at + i, 64)
         store(later, start + i, fma(factor, row, load(later, start + i, 64)))
+
+
+@kernel
+def sizes_of(studies: Studies, effect: Singles) -> Floats:
+    """b'Rb for each population."""
+    sizes = np.zeros(len(studies.n))
+    for k in range(len(sizes)):
+        for j in range(studies.bounds[k], studies.bounds[k + 1]):
+            sizes[k] += effect[j] * (effect[j] + 2 * sum_of_earlier(studies, j, effect))
+    return sizes

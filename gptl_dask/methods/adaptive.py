@@ -56,6 +56,7 @@ class Sparse(Method):
     name = "sparse"
     transfers = False
     takes_rounds = learns = True
+    standing = 0.3
     parameters = {  # noqa: RUF012
         "iterations": whole(20, grid=False),
         "burn_in": whole(0, grid=False),
@@ -105,8 +106,10 @@ class Sparse(Method):
 class Adaptive(Sparse):
     name = "adaptive"
     transfers = True
+    standing = 4.0
 
 
 class Joint(Sparse):
     name = "joint"
     joint = True
+    standing = 16.0

@@ -242,14 +242,12 @@ class Method(ABC):
     """Whether `auto` runs it."""
     learns: ClassVar[bool] = False
     """Whether it learns its own prior, annotations included."""
+    standing: ClassVar[float] = 0.0
+    """Its expected weight in the ensemble, beside 1 for the source scores."""
 
     def effort(self, options: Options, dense: bool) -> tuple[float, float]:
         """For estimates: its candidates, and its time in sweeps of the mixture's sampler."""
         return 20, options.get("iterations", [1200])[0]
-
-    def pays(self, problem: Problem) -> bool:
-        """Whether it is worth running unasked."""
-        return True
 
     def check(self, options: Options) -> None:  # noqa: B027
         """Refuse options that are each allowed, but not together."""

@@ -19,7 +19,7 @@ from gptl_dask.methods.base import (
     Team,
     grouped,
 )
-from gptl_dask.methods.joint import Chromosome, JointSolver, by_population
+from gptl_dask.methods.joint import Chromosome, Fitted, JointSolver, by_population
 from gptl_dask.passes.regression import inverse_variance
 from gptl_dask.types import Floats
 
@@ -51,7 +51,7 @@ class Clumps(JointSolver):
         p = 2 * special.stdtr(dof, -t)
         return r, np.where(p > 1e-300, np.log(np.maximum(p, 1e-300)), -700 - t)
 
-    def fit(self, chromosome: Chromosome, rng: np.random.Generator) -> list[Floats]:
+    def fit(self, chromosome: Chromosome, rng: np.random.Generator) -> Fitted:
         (effect, log_p), first = self._tests(chromosome), self.settings[0]
         leads = clump(
             chromosome.studies, np.argsort(log_p, kind="stable"), chromosome.position,
@@ -62,7 +62,7 @@ class Clumps(JointSolver):
                 effect * (leads & (log_p <= np.log(s["threshold"]) + 1e-12)), s["population"]
             )
             for s in self.settings
-        ]
+        ], None
 
 
 class Ct(Method):

@@ -2,9 +2,10 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from operator import or_
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from gptl_dask.execution.executor import Executor
 from gptl_dask.execution.values import add, keep, recall
 from gptl_dask.execution.workers import check_wanted
 from gptl_dask.methods.base import Candidates, Piece, Problem, Rounds, RunSolver
-from gptl_dask.methods.jobs import Job, Sink, stream
+from gptl_dask.methods.jobs import Job, Sink, Solved, stream
 from gptl_dask.methods.joint import JointSolver
 from gptl_dask.methods.joint_driver import solve_jointly
 from gptl_dask.stores import scratch
@@ -149,14 +150,6 @@ def _solvers(job: Job) -> dict[int, Rounds[Any]]:
     return {number: s for number, s in enumerate(job.solvers) if isinstance(s, Rounds)}
 
 
-@dataclass(frozen=True)
-class Solved:
-    """By the solver's number."""
-
-    shared: dict[int, Any] = field(default_factory=dict)  # Its last genome-wide parameters.
-    sunk: dict[int, Any] = field(default_factory=dict)  # The sum of what the sinks returned.
-
-
 def _solve_within_tasks(executor: Executor, jobs: Sequence[Job], label: str) -> list[Solved]:
     tasks, solved = [], [Solved() for _ in jobs]
     order = [(j, *each) for j, job in enumerate(jobs) for each in _solvers(job).items()]
@@ -213,9 +206,7 @@ def _solve_by_rounds(executor: Executor, job: Job, label: str) -> Solved:
     solved = Solved()
     for early in False, True:
         if solvers := {n: s for n, s in _solvers(job).items() if s.stops_early == early}:
-            own = _solve_together(executor, job, solvers, label)
-            solved.shared.update(own.shared)
-            solved.sunk.update(own.sunk)
+            solved |= _solve_together(executor, job, solvers, label)
     return solved
 
 
@@ -229,8 +220,7 @@ def solve(executor: Executor, jobs: Sequence[Job], label: str) -> list[Solved]:
             for k, job in enumerate(jobs)
         ]
     if any(isinstance(solver, JointSolver) for solver in jobs[0].solvers):
-        for each, sunk in zip(solved, solve_jointly(executor, jobs, label), strict=True):
-            each.sunk.update(sunk)
+        return list(map(or_, solved, solve_jointly(executor, jobs, label)))
     return solved
 
 

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +22,17 @@ class Job:
     problem: Problem
     solvers: Sequence[Candidates]
     sink: Callable[[slice], Sink]  # The sink for a range of variants.
+
+
+@dataclass(frozen=True)
+class Solved:
+    """By the solver's number."""
+
+    shared: dict[int, Any] = field(default_factory=dict)  # Its last genome-wide parameters.
+    sunk: dict[int, Any] = field(default_factory=dict)  # The sum of what the sinks returned.
+
+    def __or__(self, other: "Solved") -> "Solved":
+        return Solved(self.shared | other.shared, self.sunk | other.sunk)
 
 
 def stream(key: tuple[int, ...], solver: Candidates, segment: int, turn: int) -> Random:

@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from gptl_dask.types import Array, Floats, Ints, Singles
 from gptl_dask.variants.segments import Segments, blocks
 
 _LARGEST_BLOCK = 8192
+
+Fitted: TypeAlias = tuple[list[Floats], Floats | None]
 
 
 def correlations(statistics: Statistics) -> Floats:
@@ -111,8 +114,11 @@ class JointSolver(Candidates):
         return True
 
     @abstractmethod
-    def fit(self, chromosome: Chromosome, rng: np.random.Generator) -> list[Floats]:
-        """Each setting's effects, with NaN for a candidate that failed."""
+    def fit(self, chromosome: Chromosome, rng: np.random.Generator) -> Fitted:
+        """Each setting's effects and any extras, with NaN if it failed; and a summary or None.
+
+        The summaries' sum goes to `diagnostics`.
+        """
 
 
 def by_population(problem: Problem, settings: Sequence[Setting], among: Sequence[int]) -> Team:

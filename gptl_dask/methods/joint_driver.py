@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from gptl_dask.execution.executor import Executor
+from gptl_dask.execution.values import add
 from gptl_dask.methods.base import Population
-from gptl_dask.methods.jobs import Job, Sink, stream
+from gptl_dask.methods.jobs import Job, Sink, Solved, stream
 from gptl_dask.methods.joint import Chromosome, JointSolver, held_bytes, populations
 from gptl_dask.stores import scratch
-from gptl_dask.types import Ints
+from gptl_dask.types import Floats, Ints
 
 
 def _fit(
@@ -24,11 +25,13 @@ def _fit(
     key: tuple[int, ...],
     number: int,
     files: Mapping[Path, slice],
-) -> None:
+) -> Floats | None:
     chromosome = Chromosome.of(studied if solver.uses_sources else studied[:1], loci)
-    effects = np.array(solver.fit(chromosome, stream(key, solver, number, 0)()), np.float32)
+    found, summary = solver.fit(chromosome, stream(key, solver, number, 0)())
+    results = np.array(found, np.float32).reshape(len(found), -1, len(loci))
     for file, part in files.items():
-        scratch.save(file, effects[:, None, part])
+        scratch.save(file, results[..., part])
+    return summary
 
 
 def _sink(files: Mapping[int, Sequence[Path]], sink: Sink) -> dict[int, Any]:
@@ -36,8 +39,8 @@ def _sink(files: Mapping[int, Sequence[Path]], sink: Sink) -> dict[int, Any]:
     return sink({number: np.concatenate(own, axis=-1) for number, own in loaded.items()})
 
 
-def solve_jointly(executor: Executor, jobs: Sequence[Job], label: str) -> list[dict[int, Any]]:
-    """What each job's sinks add up to. Results wait on disk, cut where a chromosome or run ends."""
+def solve_jointly(executor: Executor, jobs: Sequence[Job], label: str) -> list[Solved]:
+    """Results wait on disk, cut where a chromosome or run ends."""
     segments, loci = jobs[0].problem.target.segments, jobs[0].problem.loci
     assert loci is not None
     chromosomes = np.flatnonzero(np.diff(loci >> 40, prepend=-2, append=-2)).tolist()
@@ -55,11 +58,12 @@ def solve_jointly(executor: Executor, jobs: Sequence[Job], label: str) -> list[d
                 for a, b in pairwise(inside)
             }
 
-        fits, sinks = [], list[list[Any]]()
+        fits, owners, sinks = [], [], list[list[Any]]()
         for j, job in enumerate(jobs):
             solvers = {n: s for n, s in enumerate(job.solvers) if isinstance(s, JointSolver)}
             studied, key = populations(job.problem), job.problem.key
             for k, (start, stop) in enumerate(pairwise(chromosomes)):
+                owners += [(j, n) for n in solvers]
                 part = [each[start:stop] for each in studied]
                 fits += [
                     partial(_fit, part, loci[start:stop], solver, key, k, files(j, n, start, stop))
@@ -69,5 +73,8 @@ def solve_jointly(executor: Executor, jobs: Sequence[Job], label: str) -> list[d
             sinks.append(
                 [partial(_sink, *each) for each in zip(saved, map(job.sink, runs), strict=True)]
             )
-        own.map(f"{label} by chromosome", fits)
-        return [own.total("Collecting", tasks) or {} for tasks in sinks]
+        summaries = own.map(f"{label} by chromosome", fits)
+        solved = [Solved({}, own.total("Collecting", tasks) or {}) for tasks in sinks]
+    for (j, n), summary in zip(owners, summaries, strict=True):
+        solved[j].shared[n] = add(solved[j].shared.get(n), summary)
+    return solved

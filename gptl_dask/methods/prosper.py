@@ -20,7 +20,7 @@ from gptl_dask.methods.base import (
     Team,
     grouped,
 )
-from gptl_dask.methods.joint import Chromosome, JointSolver, correlations, populations
+from gptl_dask.methods.joint import Chromosome, Fitted, JointSolver, correlations, populations
 from gptl_dask.types import Floats
 
 STEPS = 5
@@ -46,7 +46,7 @@ def _settings(c: float, delta: Floats, l1: Floats) -> list[Setting]:
 class Coupled(JointSolver):
     """The settings have one c and the same δ."""
 
-    def fit(self, chromosome: Chromosome, rng: np.random.Generator) -> list[Floats]:
+    def fit(self, chromosome: Chromosome, rng: np.random.Generator) -> Fitted:
         first, l1 = self.settings[0], sorted({_each(s, "l1") for s in self.settings}, reverse=True)
         path = coupled_path(
             chromosome.studies, np.array(_each(first, "delta")), np.array(l1), first["c"]
@@ -54,7 +54,7 @@ class Coupled(JointSolver):
         return [
             chromosome.effects(path[l1.index(_each(s, "l1"))], s["population"])
             for s in self.settings
-        ]
+        ], None
 
 
 def _ranges(problem: Problem) -> tuple[Floats, Floats]:

@@ -18,8 +18,8 @@ from gptl_dask.methods.base import (
     grouped,
     whole,
 )
-from gptl_dask.methods.joint import Chromosome, JointSolver, by_population
-from gptl_dask.methods.sampler import chain_lengths
+from gptl_dask.methods.joint import Chromosome, Fitted, JointSolver, by_population
+from gptl_dask.methods.sampler import chain_lengths, monte_carlo_error
 from gptl_dask.passes.regression import inverse_variance
 from gptl_dask.passes.shrinkage import ITERATIONS, Chain, sample
 from gptl_dask.types import Floats
@@ -31,13 +31,30 @@ PHI_GRID = (1e-6, 1e-4, 1e-2, 1.0)
 class Shrinkage(JointSolver):
     chain: Chain
 
-    def fit(self, chromosome: Chromosome, rng: np.random.Generator) -> list[Floats]:
+    @property
+    def extras(self) -> tuple[str, ...]:
+        return ("sd",)
+
+    def fit(self, chromosome: Chromosome, rng: np.random.Generator) -> Fitted:
         found, sd = sample(chromosome.studies, self.chain, rng), chromosome.sd
         if "population" in self.settings[0]:
-            return [chromosome.effects(found.mean, s["population"]) for s in self.settings]
+            moments = found.mean, np.sqrt(found.variance.clip(0))
+            return [
+                np.array([chromosome.effects(each, s["population"]) for each in moments])
+                for s in self.settings
+            ], found.sizes
         variance = np.where(np.isinf(sd), 1e100, found.variance / sd**2)
-        meta, _ = inverse_variance(found.mean / sd, variance, chromosome.studies.shared)
-        return [meta * chromosome.trait_sd]
+        meta, spread = inverse_variance(found.mean / sd, variance, chromosome.studies.shared)
+        spread = np.sqrt(np.where(spread < 1e50, spread, 0))
+        return [np.array([meta, spread]) * chromosome.trait_sd], found.sizes
+
+    def diagnostics(self, shared: Floats) -> list[dict[str, float]]:
+        """As in the original, no candidate is discarded for them."""
+        errors = monte_carlo_error(shared)
+        own = [
+            errors[int(s["population"])] if "meta" not in s else errors.max() for s in self.settings
+        ]
+        return [{"monte_carlo_error": float(error)} for error in own]
 
 
 def _lengths(options: Options, populations: int) -> tuple[int, int]:

@@ -137,13 +137,11 @@ class Conjugate(RunSolver[_Part]):
 class FullRidge(Method):
     name = "ridge"
     takes_rounds = True
+    automatic = False
     parameters = {"lambda": POSITIVE}  # noqa: RUF012
 
     def effort(self, options: Options, dense: bool) -> tuple[float, float]:
         return len(options.get("lambda", R2_GRID)), 20
-
-    def pays(self, problem: Problem) -> bool:
-        return bool(problem.ancestry and problem.ancestry.traits.size)
 
     def is_fixed(self, options: Options, shape: Shape) -> bool:
         return len(options.get("lambda", ())) == 1

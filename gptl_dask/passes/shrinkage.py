@@ -6,7 +6,7 @@ import numpy as np
 
 from gptl_dask.errors import GptlError
 from gptl_dask.kernels.shrinkage import run_chain
-from gptl_dask.kernels.studies import Studies
+from gptl_dask.kernels.studies import WIDTH, Studies, sizes_of
 from gptl_dask.types import Floats, Ints, Singles
 
 ITERATIONS = 1000
@@ -49,13 +49,16 @@ class Posterior:
     draws: Singles  # [entry, draw]
     psi: Floats
     phi: float
+    sizes: Floats  # For each population, b'Rb of half the mean's change over the run, and of it.
 
 
 def sample(studies: Studies, chain: Chain, rng: np.random.Generator) -> Posterior:
-    mean, square, draws, psi, phi = run_chain(
+    mean, drift, square, draws, psi, phi = run_chain(
         studies, float(chain.a), float(chain.b), float(chain.phi or np.nan), chain.iterations,
         chain.burn_in, chain.kept_at, rng,
     )  # fmt: skip
     root = np.repeat(studies.n, np.diff(studies.bounds)) ** 0.5
     variance = (square - mean**2) / root**2
-    return Posterior(mean / root, variance, np.divide(draws, root, dtype=np.float32).T, psi, phi)
+    sizes = [sizes_of(studies, np.pad(b, (0, WIDTH)).astype(np.float32)) for b in (drift, mean)]
+    draws = np.divide(draws, root, dtype=np.float32).T
+    return Posterior(mean / root, variance, draws, psi, phi, np.array(sizes))

@@ -1,7 +1,7 @@
 """Choosing among each method's candidates, and weighting the choices into one score."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import nnls
@@ -9,6 +9,10 @@ from scipy.optimize import nnls
 from gptl_dask.methods.base import Team
 from gptl_dask.tuning.judge import Judge
 from gptl_dask.types import Bools, Floats, Ints
+
+_LEEWAY = 0.35  # The prior SD of a member's weight, as a share of the whole score.
+_HURDLE = 0.3  # The z that a member needs for a weight, if none is expected.
+_SCALE_SD = 0.5  # The prior SD, about 1, of the expected score's slope.
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class Member:
     scores: Floats  # [row, candidate]
     teams: Sequence[Team]
     eligible: bool  # To have weight in the final score.
+    expected: float = 0.0  # Its weight, before the held-out data are seen.
 
 
 @dataclass(frozen=True)
@@ -50,15 +55,38 @@ def best_candidate(judge: Judge, scores: Floats) -> int:
     return int(np.argmax(r >= r.max() - 1e-7))
 
 
-def regress(judge: Judge, scores: Floats, *, signed: bool) -> Floats:
-    """The least-squares weights of the trait on the scores. Unless `signed`, none is negative."""
+def _least_squares(gram: Floats, goal: Floats, ridge: float, *, signed: bool) -> Floats:
+    factor = np.linalg.cholesky(gram + ridge * np.eye(len(goal)))
+    whitened = np.linalg.solve(factor, goal)
+    return np.asarray(
+        np.linalg.solve(factor.T, whitened) if signed else nnls(factor.T, whitened)[0]
+    )
+
+
+def _steadied(gram: Floats, r: Floats, fitted: Floats, expected: Floats, n: float) -> Floats:
+    """The posterior mode of standardised scores' weights, scaled by the slope of their sum."""
+    r2 = max(float(fitted @ r), 1 / n)
+    ridge, centre = 1 / (_LEEWAY**2 * n * r2), expected * (r2 / (expected @ gram @ expected)) ** 0.5
+    goal = r + ridge * centre - _HURDLE / n**0.5 * (expected == 0)
+    found = _least_squares(gram, goal, ridge, signed=False)
+    return np.asarray(found * max(float(found @ r), 0) / (found @ gram @ found or 1))
+
+
+def regress(
+    judge: Judge, scores: Floats, *, signed: bool, expected: Floats | None = None
+) -> Floats:
+    """The least-squares weights of the trait on the scores. Unless `signed`, none is negative.
+
+    They are drawn towards the proportions of any `expected` ones, as far as data are lacking.
+    """
     norms, weights = judge.norms(scores), np.zeros(scores.shape[1])
     if len(used := np.flatnonzero(norms > 0)):
+        units = scores[:, used] / norms[used]
+        gram, r = judge.gram(units), judge.correlations(units)
         # Scores are often all but equal. A trace of ridge shares the weight among them stably.
-        units, ridge = scores[:, used] / norms[used], 1e-4 * (len(used) > 1)
-        factor = np.linalg.cholesky(judge.gram(units) + ridge * np.eye(len(used)))
-        goal = np.linalg.solve(factor, judge.correlations(units))
-        found = np.linalg.solve(factor.T, goal) if signed else nnls(factor.T, goal)[0]
+        found = _least_squares(gram, r, 1e-4 * (len(used) > 1), signed=signed)
+        if expected is not None and expected[used].any():
+            found = _steadied(gram, r, found, (expected * norms)[used], judge.yy / judge.variance)
         weights[used] = found * judge.yy**0.5 / norms[used]
     return weights
 
@@ -83,7 +111,7 @@ def choose(
     Without `ensemble`, only the best eligible member gets one: its slope.
     """
     if rows is not None:
-        judge, members = judge[rows], [Member(m.scores[rows], m.teams, m.eligible) for m in members]
+        judge, members = judge[rows], [replace(m, scores=m.scores[rows]) for m in members]
     picks = []
     for member in members:
         fielded = [_field(judge, member.scores, team) for team in member.teams]
@@ -92,8 +120,22 @@ def choose(
     used = np.flatnonzero([member.eligible for member in members] & (judge.norms(scores) > 0))
     if len(used) and not ensemble:
         used = used[[best_candidate(judge, scores[:, used])]]
-    weights[used] = regress(judge, scores[:, used], signed=False)
+    expected = np.array([member.expected for member in members])[used]
+    weights[used] = regress(judge, scores[:, used], signed=False, expected=expected)
     return Choice(picks, weights)
+
+
+def for_refit(judge: Judge, members: Sequence[Member], choice: Choice, share: float) -> Floats:
+    """The weights, where the members were judged with only this share of their final samples.
+
+    With more samples, other members lead, so the expected weights make up the rest.
+    """
+    expected = np.array([member.expected for member in members])
+    if share > 0.75 or not expected.any():
+        return choice.weights
+    score, prior = choice.scores(members) @ expected[:, None], judge.variance / _SCALE_SD**2
+    (slope,) = (judge.response @ score + prior) / (judge.norms(score) ** 2 + prior)
+    return np.asarray(share * choice.weights + (1 - share) * max(slope, 0) * expected)
 
 
 def chosen_apart(

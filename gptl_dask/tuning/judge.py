@@ -22,13 +22,14 @@ class Judge:
     response: Floats  # y'Xb is its product with a column.
     sample: Bools  # ‖Xb‖² is a column's sum of squares over these rows.
     squares: Floats  # y'y is their sum.
+    variance: float  # Of the trait.
 
     @classmethod
     def of(cls, trait: Floats) -> "Judge":
-        return cls(trait, np.ones(len(trait), bool), trait * trait)
+        return cls(trait, np.ones(len(trait), bool), trait * trait, float(np.mean(trait * trait)))
 
     def __getitem__(self, rows: Bools) -> "Judge":
-        return Judge(self.response[rows], self.sample[rows], self.squares[rows])
+        return Judge(self.response[rows], self.sample[rows], self.squares[rows], self.variance)
 
     @property
     def yy(self) -> float:

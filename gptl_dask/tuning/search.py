@@ -249,5 +249,8 @@ def summed(parts: Sequence[Winner], pick: Pick) -> Winner:
     terms = list(zip((part.setting for part in parts), pick.weights.tolist(), strict=True))
     common = {k: v for k, v in parts[0].setting.items() if all(s.get(k) == v for s, _ in terms)}
     effects = np.array([part.effects for part in parts])
-    extras = {f"effect_{name}": own for name, own in zip(pick.names, effects, strict=False)}
-    return Winner(common, pick.weights @ effects, extras, {}, terms)
+    extras, diagnostics = dict[str, Array](), dict[str, float]()
+    for name, part in zip(pick.names, parts, strict=False):
+        extras |= {f"{k}_{name}": v for k, v in ({"effect": part.effects} | part.extras).items()}
+        diagnostics |= {f"{k}_{name}": v for k, v in part.diagnostics.items()}
+    return Winner(common, pick.weights @ effects, extras, diagnostics, terms)

@@ -221,7 +221,7 @@ def split(
         is_product.append(np.arange(scorers[-1].rows) < parts)
         labels.append(fold + np.arange(scorers[-1].rows) % parts)
     product = np.concatenate(is_product)
-    judge = Judge(product.astype(np.float64), ~product, product * yy * share / parts)
+    judge = Judge(product.astype(np.float64), ~product, product * yy * share / parts, yy / whole.n)
     witnesses = [len(half.scored) for half in halves[::-1][:fits]]
     witnesses *= sum(half.size for half in halves) >= _FEWEST_WITNESSES
     return SummarySplit(

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gptl_dask.errors import GptlError, examples
 from gptl_dask.methods import METHODS
-from gptl_dask.methods.base import POSITIVE, Annotations, Method, Options, Problem, Shape
+from gptl_dask.methods.base import POSITIVE, Annotations, Method, Options, Shape
 from gptl_dask.methods.options import Values, as_tuple, distribute
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,6 @@ class Entry:
     options: Options
     eligible: bool  # False for a baseline, which is reported but is no part of the final score.
     required: bool  # False where the fit can go on without it.
-    asked: bool = True  # False where `auto` chose it.
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,6 @@ class Plan:
                 options[m.name],
                 True,
                 required=m.name in names,
-                asked=m.name in names,
             )
             for m in methods
         ]
@@ -106,8 +104,11 @@ class Plan:
         chosen = [entry for entry in self.entries if entry.name in names]
         return replace(self, entries=[replace(e, options={**e.options, **options}) for e in chosen])
 
-    def suited_to(self, problem: Problem) -> "Plan":
-        return replace(self, entries=[e for e in self.entries if e.asked or e.method.pays(problem)])
+    def expected_weights(self, entries: Sequence[Entry], priors: int) -> list[float]:
+        """Of the source scores, and then of these methods, before any data are held out."""
+        own = [entry.method.standing for entry in entries]
+        weights = [1 / priors for _ in range(priors)] + own
+        return [w / sum(weights) if self.ensemble and any(own) else 0.0 for w in weights]
 
     def annotations_of(self, variants: pd.DataFrame) -> Annotations | None:
         """A variant that the table lacks has 0. Annotations that do not vary are left out."""

@@ -21,6 +21,7 @@ from gptl_dask.formats.plink import read_bim
 from gptl_dask.formats.prscs import BUILD, Block, PrscsPanel, read_prscs, write_effects
 from gptl_dask.formats.samples import TableSource
 from gptl_dask.kernels.studies import join
+from gptl_dask.methods.sampler import MOST_ERROR, monte_carlo_error
 from gptl_dask.passes.correlations import semidefinite
 from gptl_dask.passes.regression import inverse_variance
 from gptl_dask.passes.shrinkage import ITERATIONS, Chain, Posterior, sample
@@ -182,6 +183,13 @@ def _run(
         for part, posterior in zip(parts, executor.map("Sampling", tasks), strict=True):
             if chain.phi is None:
                 log.info("Chromosome %s: the global shrinkage is %.2e", part.number, posterior.phi)
+            error = monte_carlo_error(posterior.sizes).max()
+            level, remedy = (
+                (logging.WARNING, ". Raise --n_iter") if error > MOST_ERROR else (logging.INFO, "")
+            )
+            log.log(
+                level, "Chromosome %s: the Monte Carlo error is %.2f%s", part.number, error, remedy
+            )
             for name, (variants, values) in results(part, posterior).items():
                 if stem and home:
                     write_effects(home / "effects", variants, values)

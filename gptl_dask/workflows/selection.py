@@ -1,7 +1,7 @@
 """From the training problems to the final score: tune, refit, combine, check and test."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -119,6 +119,8 @@ def _tuned(executor: Executor, plan: Plan, training: Training, held: HeldOut) ->
     sources = held.adjust(np.concatenate(scaled))
     members = [Member(score[:, None], [Team({"": [0]})], plan.ensemble) for score in sources.T]
     members += [Member(t.scores, t.method.teams(final, t.settings), e.eligible) for e, t in left]
+    expected = plan.expected_weights([entry for entry, _ in left], sources.shape[1])
+    members = [replace(m, expected=weight) for m, weight in zip(members, expected, strict=True)]
     choice = ensemble.choose(judge, members, plan.ensemble)
 
     picks = list(zip((trial for _, trial in left), choice.picks[sources.shape[1] :], strict=True))
@@ -137,13 +139,12 @@ def _tuned(executor: Executor, plan: Plan, training: Training, held: HeldOut) ->
         [ensemble.regress(judge, score[:, None], signed=False) for score in picked.T]
     )
     if held.calibration:
-        log_odds = held.calibration(picked @ choice.weights) if choice.weights.any() else 1.0
+        log_odds = held.calibration(picked @ choice.weights) if choice.weights.any() else None
         slopes[slopes > 0] = [held.calibration(score) for score in picked.T[slopes > 0]]
     if held.witnesses:
         measured = _measured(plan, training, held, members, choice, log_odds or 1)
-    return _Tuned(
-        [entry for entry, _ in left], winners, choice.weights, curves, measured, log_odds, slopes
-    )
+    weights = ensemble.for_refit(judge, members, choice, folds[0].problem.target.n / final.target.n)
+    return _Tuned([e for e, _ in left], winners, weights, curves, measured, log_odds, slopes)
 
 
 def _within_variance(
@@ -182,7 +183,6 @@ def select(
 ) -> Selection:
     """`people` are the cohort's, if there is one."""
     splits, priors, panel = training.splits, training.priors, target.panel
-    plan = plan.suited_to(training.problems[-1])
     tested = bool(splits and len(splits.test))
     held = held_out(training, panel, people, trait)
     if plan.repeats and not (held and held.kind != "split"):
@@ -205,9 +205,9 @@ def select(
     facts: dict[str, Any] = {"training_variance_share": share, "variance_cap_factor": factor}
     log_odds, final = tuned.log_odds, training.problems[-1].target
     scales = np.ones(effects.shape[1]) * tuned.slopes
-    if log_odds is None and target.is_binary(trait):
+    if log_odds is None and (target.is_binary(trait) or (held and held.calibration)):
         log_odds = final.dof / float(final.yy[0])  # Exact as the effects go to 0.
-        scales *= log_odds
+        scales *= 1 if held and held.calibration else log_odds
     if log_odds:
         facts |= {"units": "log-odds", "log_odds_factor": log_odds}
     coefficients = tuned.coefficients * factor * (log_odds or 1)

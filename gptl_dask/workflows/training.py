@@ -26,7 +26,7 @@ from gptl_dask.workflows.plan import Plan
 
 log = logging.getLogger(__name__)
 
-_CLEARLY_NEGATIVE = -3.0  # In standard errors.
+_NEGATIVE, _CLEARLY_NEGATIVE = -2.0, -3.0  # In standard errors.
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,10 @@ class Priors:
     def scales(
         self, products: Floats, squares: Floats, yy: float, dof: int, *, report: bool
     ) -> Floats:
-        """Each prior's factor, from y'Xb and ‖Xb‖²: the slope of the trait on its score."""
+        """Each prior's factor, from y'Xb and ‖Xb‖²: the slope of the trait on its score.
+
+        Few samples can hide a useful prior, so a slope that chance explains is raised to one SE.
+        """
         slopes = products / np.where(squares > 0, squares, np.inf)
         for name, slope, square in zip(self.names, slopes, squares, strict=True):
             if not report:
@@ -58,7 +61,8 @@ class Priors:
                     name,
                 )
         if self.scale is None:
-            return slopes
+            errors = np.sqrt(yy / dof / np.where(squares > 0, squares, np.inf))
+            return np.where(slopes > _NEGATIVE * errors, np.fmax(slopes, errors), slopes)
         return np.full(len(slopes), self.scale * (yy / dof if self.log_odds else 1))
 
 
