@@ -5,6 +5,7 @@ from pathlib import Path
 
 from benchmarks import (
     accuracy,
+    crops,
     crossproducts,
     dosages,
     passes,
@@ -38,6 +39,7 @@ JOBS = {
         scale.scheduler,
         scale.projection,
         accuracy.accuracy,
+        crops.crops,
     )
 }
 

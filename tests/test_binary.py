@@ -167,4 +167,4 @@ def test_repeated_halves_tune_on_one_and_test_on_the_other(study, cli, tmp_path)
     assert null.details["pr_tuning_r"].max() > null.accuracy["r"].iloc[-1] + 0.03
     words = ["fit", *study.words(), "--out", tmp_path, "--repeats", 5]
     assert "from the test set" in cli.refuses(*words, "--test-fraction", 0.2)
-    assert "there are none" in cli.refuses(*words)
+    assert "there are none" in cli.refuses(*words, "--method", "brr")

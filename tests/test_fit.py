@@ -105,9 +105,11 @@ def test_the_files(study, tmp_path):
     assert accuracy["score"].tolist() == [
         "source:prior",
         "target_only",
+        "sparse",
         "gdes",
         "pr",
         "bmm",
+        "adaptive",
         "ensemble",
     ]
     assert "#genome_build=GRCh38\n" in gzip.decompress((tmp_path / names[4]).read_bytes()).decode()
@@ -148,7 +150,11 @@ def test_each_prior_gets_its_own_scale_and_component(study):
     fit = study.fit(prior=[study.folder / "prior.tsv", weights_frame(study.variants, 50 * noise)])
     x, y = twins.adjusted(study.counts, study.covariates), study.people["y"].to_numpy()
     slopes = [np.linalg.lstsq((x @ prior)[:, None], y)[0][0] for prior in (study.prior, 50 * noise)]
-    assert_allclose(list(fit.run["prior_scale"].values()), slopes, rtol=1e-8)
+    # The second is within chance of 0, and so is raised to its standard error.
+    left = twins.residuals(y, study.covariates)
+    error = (left @ left / (600 - 4)) ** 0.5 / np.linalg.norm(50 * x @ noise)
+    assert abs(slopes[1]) < error
+    assert_allclose(list(fit.run["prior_scale"].values()), [slopes[0], error], rtol=1e-8)
     assert fit.accuracy["score"].tolist()[:2] == ["source:prior", "source:weights"]
     assert {"bmm_probability_prior_1", "bmm_probability_prior_2", "bmm_probability_zero"} <= set(
         fit.details

@@ -315,9 +315,11 @@ def test_tuning_with_no_cohort_is_as_good_and_does_not_flatter(world):
         assert (set(alone.accuracy["set"]), len(stored.accuracy)) == ({"split"}, 0)
         assert alone.accuracy["score"].tolist()[1:] == [
             "target_only",
+            "sparse",
             "gdes",
             "pr",
             "bmm",
+            "adaptive",
             "ensemble",
         ]
         rows.append([world.truth(each, effects)[0] for each in (tuned, alone, stored)])
@@ -380,11 +382,17 @@ def test_a_source_gives_the_prior_that_its_own_fit_gives(cli, world, tmp_path):
     words = ["fit", "--genotypes", cohort["genotypes"], "--pheno", pheno, "--method", "gdes"]
     printed = cli(*words, "--source", path, own, "--n", 8000, "--out", tmp_path / "direct").stderr
     assert "read as GWAS-SSF. The effect allele is effect_allele" in printed
-    cli("fit", "--gwas", f"{path}:n=8000", "--ld", own, "--no-ensemble", "--out", tmp_path / "eur")
+    alone = ["fit", "--gwas", f"{path}:n=8000", "--ld", own, "--out", tmp_path / "eur"]
+    cli(*alone, "--method", "brr", "--no-ensemble")
     cli(*words, "--prior", tmp_path / "eur", "--out", tmp_path / "steps")
     direct, steps = (pd.read_table(tmp_path / name / "weights.tsv") for name in ("direct", "steps"))
     assert twins.distance(direct["effect_weight"], steps["effect_weight"]) < 1e-5
     assert json.loads((tmp_path / "direct/run.json").read_text())["sources"]["eur"]["n"] == 8000
+    cli(*alone)
+    cli(*words[:-1], "adaptive", "--source", f"{path}:n=8000", own, "--out", tmp_path / "direct")
+    cli(*words[:-1], "adaptive", "--prior", tmp_path / "eur", "--out", tmp_path / "steps")
+    direct, steps = (pd.read_table(tmp_path / name / "weights.tsv") for name in ("direct", "steps"))
+    assert twins.distance(direct["effect_weight"], steps["effect_weight"]) < 1e-2
 
     store = gptl.stats(**cohort, keep=ids[600:], out=tmp_path / "site")
     given = cohort | {"keep": ids[:600], "method": "gdes"}

@@ -110,9 +110,9 @@ def test_wheat_published_test_correlations(cli, wheat, tmp_path):
 
 def test_brr_on_the_wheat_source_is_close_to_bglr(wheat):
     """BGLR has other priors on the variances, so this is not a test of Monte Carlo error."""
-    found = gptl.fit(wheat / "source", wheat / "source.pheno.tsv", maf=0)["y"].weights[
-        "effect_weight"
-    ]
+    found = gptl.fit(wheat / "source", wheat / "source.pheno.tsv", maf=0, method="brr")[
+        "y"
+    ].weights["effect_weight"]
     assert np.corrcoef(found, pd.read_table(wheat / "prior.tsv")["effect_weight"])[0, 1] > 0.99
 
 

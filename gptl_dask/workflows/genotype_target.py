@@ -151,10 +151,12 @@ class GenotypeTarget(Target):
             for split, (ld, response) in enumerate(zip(sources, responses, strict=True))
         ]
         mean, y = overall.mean[0], responses[last][:, 0]
+        # Blocks that ignore structure overshoot by more as samples are added.
+        scaled = bool(splits.held_out) and not (splits.refits and facts.get("ignores_structure"))
         return Training(
             variants, fitted, mean, priors, splits, problems, np.array(scales),
             [scores[samples, split] for split, samples in enumerate(splits.held_out)],
-            partial(self._variance_share, executor, splits, mean, y),
+            partial(self._variance_share, executor, splits.final, mean, y, scaled),
             {"filtered": lost, "ld": facts},
         )  # fmt: skip
 
@@ -182,10 +184,13 @@ class GenotypeTarget(Target):
         return prior_scores(executor, self.panel, samples, weights, means)
 
     def _variance_share(
-        self, executor: Executor, splits: Splits, mean: Floats, y: Floats, weights: Floats
+        self, executor: Executor, samples: Ints, mean: Floats, y: Floats, scaled: bool, b: Floats
     ) -> float:
-        samples, label = splits.final, "Checking the scale"
-        score = score_panel(executor, self.panel, samples, weights[:, None], mean[:, None], label)
+        """Once held-out people have `scaled` the score, its part along the trait is left out.
+
+        With many variants that part is mostly its fit to these people's own noise.
+        """
+        label = "Checking the scale"
+        score = score_panel(executor, self.panel, samples, b[:, None], mean[:, None], label)
         own = self.people.adjustment(samples).scores(score)[:, 0] / np.linalg.norm(y)
-        # With many variants, most of a training score can be its fit to those people's own noise.
-        return float(own @ own - bool(splits.held_out) * (own @ y) ** 2 / (y @ y))
+        return float(own @ own - scaled * (own @ y) ** 2 / (y @ y))
