@@ -184,6 +184,10 @@ class RunSolver(Rounds[P]):
         """For each run, what its tasks need beyond the pieces: arrays, in lists or dataclasses."""
 
     @abstractmethod
+    def held(self, problem: Problem) -> float:
+        """The bytes that a task needs for each variant of its run, beyond the target's X'X."""
+
+    @abstractmethod
     def join(self, pieces: Sequence[Piece], inputs: Any) -> P: ...
 
 
@@ -240,6 +244,8 @@ class Method(ABC):
     """Whether it uses the sources' own statistics."""
     automatic: ClassVar[bool] = True
     """Whether `auto` runs it."""
+    passes: ClassVar[int] = 0
+    """Over the genotypes, for estimates."""
     learns: ClassVar[bool] = False
     """Whether it learns its own prior, annotations included."""
     standing: ClassVar[float] = 0.0

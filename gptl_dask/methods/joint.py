@@ -19,7 +19,7 @@ from gptl_dask.stores.statistics import Statistics
 from gptl_dask.types import Array, Floats, Ints, Singles
 from gptl_dask.variants.segments import Segments, blocks
 
-_LARGEST_BLOCK = 8192
+LARGEST_BLOCK = 8192
 
 Fitted: TypeAlias = tuple[list[Floats], Floats | None]
 
@@ -40,7 +40,7 @@ def held_bytes(problem: Problem, variants: int) -> float:
     """By a chromosome of this many variants: every population's triangles, twice, and a block."""
     held = 0.0
     for each in populations(problem):
-        sizes = each.statistics.segments.sizes.clip(max=min(variants, _LARGEST_BLOCK))
+        sizes = each.statistics.segments.sizes.clip(max=min(variants, LARGEST_BLOCK))
         held += 4 * variants * float(sizes @ sizes / sizes.sum()) + 8 * float(sizes.max()) ** 2
     return held
 
@@ -58,7 +58,7 @@ def own_blocks(ld: Correlations) -> Segments:
     starts = [
         a + (b - a) * piece // pieces
         for a, b in pairwise([*np.flatnonzero(np.diff(owners, prepend=0)), len(owners)])
-        for pieces in [-(-(b - a) // _LARGEST_BLOCK)]
+        for pieces in [-(-(b - a) // LARGEST_BLOCK)]
         for piece in range(pieces)
     ]
     return blocks(starts, len(owners))

@@ -21,6 +21,7 @@ from gptl_dask.methods import sampler
 from gptl_dask.methods.architecture import Architecture, Ascent, evidence
 from gptl_dask.methods.base import Piece, Problem, Random, RunSolver
 from gptl_dask.methods.features import features_of
+from gptl_dask.methods.joint import LARGEST_BLOCK
 from gptl_dask.methods.stretches import Share, Stretch, spans_of
 from gptl_dask.passes.correlations import Correlations
 from gptl_dask.types import Array, Floats, Singles
@@ -100,6 +101,12 @@ class Learner(RunSolver[Part]):
             )
             for spans in spans_of(problem.target.segments, runs)
         ]
+
+    def held(self, problem: Problem) -> float:
+        count, sizes = len(self.samples), [ld.whole.sizes for ld in self.lds]
+        blocks = sum(min(each @ each / each.sum(), LARGEST_BLOCK) for each in sizes)
+        table = (2 + count * (count + 1) // 2) * (len(self.architecture.ranks) + LANES)
+        return float(8 * blocks + 4 * table + 400 * count)
 
     def join(self, pieces: Sequence[Piece], inputs: _Inputs) -> Part:
         stretch = Stretch.of(pieces, inputs.xy, zip(inputs.shares, self.lds, strict=True))

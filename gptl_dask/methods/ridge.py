@@ -85,6 +85,9 @@ class Conjugate(RunSolver[_Part]):
         cores = map(problem.target.segments.cores, runs)
         return [(panel.rows[each], panel.flip[each], mean[each]) for each in cores]
 
+    def held(self, problem: Problem) -> float:
+        return 100 * len(self.penalties)
+
     def join(self, pieces: Sequence[Piece], inputs: tuple[Array, ...]) -> _Part:
         return _Part(pieces, Panel(self.calls, *inputs[:2]), inputs[2])
 
@@ -138,6 +141,7 @@ class FullRidge(Method):
     name = "ridge"
     takes_rounds = True
     automatic = False
+    passes = 10
     parameters = {"lambda": POSITIVE}  # noqa: RUF012
 
     def effort(self, options: Options, dense: bool) -> tuple[float, float]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gptl_dask.execution.budget import Cost
 from gptl_dask.execution.executor import MOST_SUMS
+from gptl_dask.kernels.lanes import LANES
 from gptl_dask.kernels.tiles import TILE
 from gptl_dask.passes import blocks
 from gptl_dask.passes.crossproducts import TASK_ENTRIES, TASK_PRODUCTS
@@ -141,6 +142,8 @@ def solving(size: Size, plan: Plan, held: int | None) -> Cost:
         seconds=size.variants * sweeps * (_SWEEP_VARIANT + _SWEEP_ENTRY * size.block)
         + rounds * size.entries * _ENTRY,
     )
+    if passes := sum(entry.method.passes for entry in plan.entries) * (not dense):
+        cost += repeated(multiplying(size) + scoring(size, size.samples, LANES), passes)
     if held is None:
         return cost + Cost(returned=40 * size.variants)
     scored = scoring(size, held, candidates)
