@@ -139,3 +139,40 @@ def test_evaluate_by_stratum(cli, study, tmp_path):
         [expected.statistic, *expected.confidence_interval()],
     )
     assert_allclose(found.loc["east", "slope"], stats.linregress(*east).slope)
+
+
+def similar_scores(rng, n):
+    """The first is the best of ten, and the trait is weakly heritable."""
+    genetic = rng.standard_normal((n, 1))
+    scores = 0.15 * (genetic + rng.standard_normal((n, 10)) * np.linspace(0.5, 3, 10))
+    y = 0.2 * genetic[:, 0] + rng.standard_normal(n)
+    return Judge.of(y - y.mean()), scores - scores.mean(axis=0)
+
+
+def test_expected_weights_steady_few_samples_and_yield_to_many():
+    rng = np.random.default_rng(0)
+    (judge, scores), right, wrong = similar_scores(rng, 400_000), *np.eye(10)[[0, -1]]
+
+    def r2(n, expected):
+        rows = [np.arange(400_000) // n == k for k in range(min(40, 400_000 // n))]
+        fits = [
+            ensemble.regress(judge[own], scores[own], signed=False, expected=expected)
+            for own in rows
+        ]
+        return np.mean(judge.correlations(scores @ np.array(fits).T) ** 2)
+
+    best = r2(400_000, None)
+    assert r2(200, right) > 0.9 * best > 0.75 * best > r2(200, None)
+    assert r2(400_000, wrong) > 0.995 * best
+
+
+def test_a_refit_on_many_more_samples_leans_on_the_expected_weights():
+    judge, scores = similar_scores(np.random.default_rng(1), 50_000)
+    members = [
+        ensemble.Member(scores[:, [k]], [Team({"": [0]})], True, 1.0 * (k == 3)) for k in (0, 3)
+    ]
+    choice = ensemble.choose(judge, members, True)
+    assert_allclose(ensemble.for_refit(judge, members, choice, 0.8), choice.weights)
+    slope = np.linalg.lstsq(scores[:, [3]], judge.response)[0][0]
+    wanted = 0.25 * choice.weights + [0, 0.75 * slope]
+    assert_allclose(ensemble.for_refit(judge, members, choice, 0.25), wanted, rtol=0.02)

@@ -12,7 +12,7 @@ from gptl_dask.types import Bools, Floats, Ints
 
 _LEEWAY = 0.35  # The prior SD of a member's weight, as a share of the whole score.
 _HURDLE = 0.3  # The z that a member needs for a weight, if none is expected.
-_SCALE_SD = 0.5  # The prior SD, about 1, of the expected score's slope.
+_SCALE_SD = 0.5  # The prior SD of the score's size, as a share of the size.
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,17 @@ def _least_squares(gram: Floats, goal: Floats, ridge: float, *, signed: bool) ->
 
 
 def _steadied(gram: Floats, r: Floats, fitted: Floats, expected: Floats, n: float) -> Floats:
-    """The posterior mode of standardised scores' weights, scaled by the slope of their sum."""
-    r2 = max(float(fitted @ r), 1 / n)
-    ridge, centre = 1 / (_LEEWAY**2 * n * r2), expected * (r2 / (expected @ gram @ expected)) ** 0.5
-    goal = r + ridge * centre - _HURDLE / n**0.5 * (expected == 0)
+    """The posterior mode of standardised scores' proportions, and then that of their sum's size."""
+    r2, size = max(float(fitted @ r), 1 / n), float(expected @ gram @ expected) ** 0.5
+    ridge = 1 / (_LEEWAY**2 * n * r2)
+    goal = r + ridge * expected * r2**0.5 / size - _HURDLE / n**0.5 * (expected == 0)
     found = _least_squares(gram, goal, ridge, signed=False)
-    return np.asarray(found * max(float(found @ r), 0) / (found @ gram @ found or 1))
+    if not found.any():
+        return found
+    found /= float(found @ gram @ found) ** 0.5
+    seen = float(found @ r)
+    prior = 1 / (_SCALE_SD * max(size, seen)) ** 2
+    return found * max((n * seen + prior * size) / (n + prior), 0)
 
 
 def regress(
@@ -77,7 +82,7 @@ def regress(
 ) -> Floats:
     """The least-squares weights of the trait on the scores. Unless `signed`, none is negative.
 
-    They are drawn towards the proportions of any `expected` ones, as far as data are lacking.
+    They are drawn towards any `expected` ones, as far as data are lacking.
     """
     norms, weights = judge.norms(scores), np.zeros(scores.shape[1])
     if len(used := np.flatnonzero(norms > 0)):
@@ -86,7 +91,8 @@ def regress(
         # Scores are often all but equal. A trace of ridge shares the weight among them stably.
         found = _least_squares(gram, r, 1e-4 * (len(used) > 1), signed=signed)
         if expected is not None and expected[used].any():
-            found = _steadied(gram, r, found, (expected * norms)[used], judge.yy / judge.variance)
+            n = judge.yy / judge.variance
+            found = _steadied(gram, r, found, expected[used] * norms[used] / judge.yy**0.5, n)
         weights[used] = found * judge.yy**0.5 / norms[used]
     return weights
 
@@ -133,9 +139,9 @@ def for_refit(judge: Judge, members: Sequence[Member], choice: Choice, share: fl
     expected = np.array([member.expected for member in members])
     if share > 0.75 or not expected.any():
         return choice.weights
-    score, prior = choice.scores(members) @ expected[:, None], judge.variance / _SCALE_SD**2
-    (slope,) = (judge.response @ score + prior) / (judge.norms(score) ** 2 + prior)
-    return np.asarray(share * choice.weights + (1 - share) * max(slope, 0) * expected)
+    score = choice.scores(members) @ expected[:, None]
+    slope = regress(judge, score, signed=False, expected=np.ones(1))
+    return np.asarray(share * choice.weights + (1 - share) * slope * expected)
 
 
 def chosen_apart(

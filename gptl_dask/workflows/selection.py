@@ -119,7 +119,9 @@ def _tuned(executor: Executor, plan: Plan, training: Training, held: HeldOut) ->
     sources = held.adjust(np.concatenate(scaled))
     members = [Member(score[:, None], [Team({"": [0]})], plan.ensemble) for score in sources.T]
     members += [Member(t.scores, t.method.teams(final, t.settings), e.eligible) for e, t in left]
-    expected = plan.expected_weights([entry for entry, _ in left], sources.shape[1])
+    # The people who judge may measure the trait in other units than the statistics.
+    unit = (judge.variance * final.target.n / final.target.yy[0]) ** 0.5
+    expected = unit * np.array(plan.expected_weights([e for e, _ in left], sources.shape[1]))
     members = [replace(m, expected=weight) for m, weight in zip(members, expected, strict=True)]
     choice = ensemble.choose(judge, members, plan.ensemble)
 
@@ -138,8 +140,12 @@ def _tuned(executor: Executor, plan: Plan, training: Training, held: HeldOut) ->
     slopes = np.hstack(
         [ensemble.regress(judge, score[:, None], signed=False) for score in picked.T]
     )
+    score = picked @ choice.weights
+    (slope,) = ensemble.regress(judge, score[:, None], signed=False)
+    if not slope and score.any():
+        log.warning("The score does not predict the held-out samples, and may be of no use")
     if held.calibration:
-        log_odds = held.calibration(picked @ choice.weights) if choice.weights.any() else None
+        log_odds = held.calibration(score) / slope if slope else 1 / judge.variance
         slopes[slopes > 0] = [held.calibration(score) for score in picked.T[slopes > 0]]
     if held.witnesses:
         measured = _measured(plan, training, held, members, choice, log_odds or 1)
@@ -205,9 +211,9 @@ def select(
     facts: dict[str, Any] = {"training_variance_share": share, "variance_cap_factor": factor}
     log_odds, final = tuned.log_odds, training.problems[-1].target
     scales = np.ones(effects.shape[1]) * tuned.slopes
-    if log_odds is None and (target.is_binary(trait) or (held and held.calibration)):
+    if log_odds is None and target.is_binary(trait):
         log_odds = final.dof / float(final.yy[0])  # Exact as the effects go to 0.
-        scales *= 1 if held and held.calibration else log_odds
+        scales *= log_odds
     if log_odds:
         facts |= {"units": "log-odds", "log_odds_factor": log_odds}
     coefficients = tuned.coefficients * factor * (log_odds or 1)
