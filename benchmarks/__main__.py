@@ -34,6 +34,7 @@ JOBS = {
         scale.million,
         scale.samples,
         scale.variants,
+        scale.auto,
         scale.workers,
         scale.whole_matrix,
         scale.scheduler,

@@ -65,8 +65,14 @@ def _fit(
         estimate = command_output(*words, "--dry-run")
         cost = gptl(*words)
         r2 = pd.read_table(Path(out, "accuracy.tsv"))["r2"].iloc[-1]
+        passes = re.findall('"passes": [0-9]+', Path(out, "run.json").read_text("utf-8"))
     report(f"{size[0]:,} × {size[1]:,} in {gigabytes} GB{note}", cost)
-    print("  estimated:", *re.findall(r"Memory: .*|[\d.,]+ minutes", estimate), f"r2 {r2:.3f}")
+    print(
+        "  estimated:",
+        *re.findall(r"Memory: .*|[\d.,]+ minutes", estimate),
+        f"r2 {r2:.3f}",
+        *passes,
+    )
     if cost.gigabytes and cost.gigabytes > gigabytes:
         raise SystemExit("That is over the budget.")
     return cost
@@ -90,6 +96,15 @@ def samples(folder: Path) -> None:
 
 def variants(folder: Path) -> None:
     _tenfold(folder, (2000, 1_000_000), (2000, 10_000_000), 12, *NO_SAMPLER)
+
+
+def auto(folder: Path) -> None:
+    """With few samples, so that the solvers take most of the time."""
+    size, papers = (2000, 1_000_000), [*NO_SAMPLER, "--method", "bmm"]
+    theirs = _fit(folder, size, 4, *HELD_OUT, *papers, note=", GDES, ridge and BMM")
+    ours = _fit(folder, size, 4, *HELD_OUT, note=", auto")
+    print(f"  auto takes {ours.seconds / theirs.seconds:.2f} times as long")
+    _fit(folder, size, 4, *HELD_OUT, "--method", "ridge", note=", LD between blocks")
 
 
 def workers(folder: Path) -> None:
