@@ -117,7 +117,7 @@ def test_a_prior_shows_where_the_effects_are_though_not_their_signs(traits):
 
 
 @pytest.mark.parametrize("correlation", [0.95, 0.3, -0.9])
-def test_joint_reports_heritability_and_genetic_correlation(traits, tmp_path, correlation):
+def test_joint_reports_heritability_and_genetic_correlation(traits, tmp_path, caplog, correlation):
     study, own = traits.study, traits.effects(0.004, 0.5)
     other = traits.rng.standard_normal(len(own)) * (own != 0)
     other -= own * ((traits.x @ other) @ (traits.x @ own)) / np.sum((traits.x @ own) ** 2)
@@ -132,9 +132,29 @@ def test_joint_reports_heritability_and_genetic_correlation(traits, tmp_path, co
     pheno = traits.pheno(own, slice(1000))
     fit = traits.fit(pheno, "joint", source_stats=tmp_path / "source")
     found = learned(fit, "joint")
+    assert ("runs opposite" in caplog.text) == (correlation < 0)
     assert_allclose([found["heritability"], found["heritability_source"]], [0.5, 0.4], atol=0.1)
     assert abs(found["genetic_correlation_source"] - correlation) < 0.2
     assert traits.r2(fit, own) > traits.r2(traits.fit(pheno, "sparse"), own)
+
+
+def test_one_large_effect_shows_a_source_with_the_wrong_allele(study, tmp_path, caplog):
+    traits, effects = Traits(study), np.where(np.arange(900) == 500, 0.8, 0)
+    gptl.stats(study.genotypes, traits.pheno(-effects, slice(300)), out=tmp_path / "s")
+    fit = traits.fit(traits.pheno(effects, slice(300, None)), "joint", source_stats=tmp_path / "s")
+    assert "runs opposite" in caplog.text
+    assert learned(fit, "joint")["genetic_correlation_s"] < -0.5
+
+
+def test_log_odds_stay_sound_for_a_score_that_predicts_nothing(study):
+    rng, people = np.random.default_rng(0), study.people
+    factors = []
+    for _ in range(25):
+        cases = rng.random(600) < 1 / (1 + np.exp((55 - people["age"]) / 6))
+        pheno = people[["IID"]].assign(y=1 * cases)
+        given = {"prior": (), "method": "sparse", "settings": {"iterations": 20}}
+        factors.append(study.fit(pheno=pheno, tune_fraction=0.4, **given).run["log_odds_factor"])
+    assert 4 < min(factors) < max(factors) < 12
 
 
 def test_annotations_tell_where_the_effects_are(traits, tmp_path):
@@ -142,7 +162,9 @@ def test_annotations_tell_where_the_effects_are(traits, tmp_path):
     marked, noise = traits.rng.random(len(ids)) < 0.05, traits.rng.normal(size=len(ids))
     effects = traits.effects(0.4 * marked, 0.35)
     pheno, table = traits.pheno(effects), pd.DataFrame({"SNP": ids, "CM": 0.5, "base": 1})
-    table.assign(coding=1 * marked, noise=noise)[::-1].to_csv(tmp_path / "a.csv.gz", index=False)
+    table.assign(coding=marked, noise=noise, gene="APOE")[::-1].to_csv(
+        tmp_path / "a.csv.gz", index=False
+    )
     fit, plain = (traits.fit(pheno, "sparse", annotations=a) for a in (tmp_path / "a.csv.gz", None))
     found = learned(fit, "sparse")
     assert found["enrichment_annotation_coding"] > 2 > 2 * abs(found["enrichment_annotation_noise"])

@@ -4,6 +4,7 @@
 effects of the target and of the sources together.
 """
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,6 +23,8 @@ from gptl_dask.methods.base import (
 )
 from gptl_dask.methods.joint import correlations, correlations_of
 from gptl_dask.methods.sampler import chain_lengths
+
+log = logging.getLogger(__name__)
 
 ITERATIONS = 120
 ROUNDS = (10, 1, 1)
@@ -45,11 +48,25 @@ def _schedule(problem: Problem, options: Options) -> tuple[tuple[int, int], ...]
 
 
 def _direction(problem: Problem, source: Population) -> int:
-    """−1 if the source's associations are clearly the opposite of the target's."""
+    """−1 if the source's associations are clearly the opposite of the target's.
+
+    Windows are taken as independent. Their sums show that for a polygenic trait, and their
+    strongest variants for a sparse one.
+    """
     theirs = correlations(source.statistics)[source.rows] * source.sign * (source.rows >= 0)
-    products = correlations(problem.target) * theirs
-    sums = np.add.reduceat(products, np.arange(0, len(products), _WINDOW))
-    return -1 if sums.sum() < _CLEARLY_OPPOSITE * np.linalg.norm(sums) else 1
+    ours = correlations(problem.target) * problem.target.n**0.5
+    theirs, ours = (np.pad(x, (0, -len(x) % _WINDOW)).reshape(-1, _WINDOW) for x in (theirs, ours))
+    sums, leads = np.vecdot(theirs, ours), (np.arange(len(ours)), np.abs(theirs).argmax(axis=1))
+    weights = theirs[leads] ** 3
+    pairs = (sums.sum(), sums), (weights @ ours[leads], weights)
+    if all(value >= _CLEARLY_OPPOSITE * np.linalg.norm(parts) for value, parts in pairs):
+        return 1
+    if not any(problem.key[1:]):
+        log.warning(
+            "The source %s runs opposite to the trait, so joint turns its sign. Is its effect "
+            "allele wrong?", source.name,
+        )  # fmt: skip
+    return -1
 
 
 class Sparse(Method):

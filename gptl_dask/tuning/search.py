@@ -14,6 +14,7 @@ from gptl_dask.execution.executor import Executor
 from gptl_dask.methods.base import Candidates, Method, Options, Problem, Setting
 from gptl_dask.methods.driver import solve, solve_whole
 from gptl_dask.methods.jobs import Job, Sink
+from gptl_dask.methods.sampler import MOST_ERROR
 from gptl_dask.stores import scratch
 from gptl_dask.tuning.ensemble import Pick
 from gptl_dask.tuning.judge import Judge, Scorer
@@ -190,6 +191,8 @@ def _winner(
 ) -> Winner:
     if not (np.isfinite(values).all() and found.get("converged", 1)):
         raise not_converged(method)
+    if (error := found.get("monte_carlo_error", 0)) > MOST_ERROR:
+        log.warning("%s has a Monte Carlo error of %.2f. Raise its iterations", method.name, error)
     return Winner(
         setting, values[0].astype(np.float64), dict(zip(extras, values[1:], strict=True)), found
     )

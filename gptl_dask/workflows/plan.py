@@ -110,13 +110,16 @@ class Plan:
         weights = [1 / priors for _ in range(priors)] + own
         return [w / sum(weights) if self.ensemble and any(own) else 0.0 for w in weights]
 
-    def annotations_of(self, variants: pd.DataFrame) -> Annotations | None:
+    def annotations_of(self, variants: pd.DataFrame, source: str = "") -> Annotations | None:
         """A variant that the table lacks has 0. Annotations that do not vary are left out."""
         if self.annotations is None:
             return None
         if not self.learns:
             raise GptlError("--annotations is for auto, sparse, adaptive and joint.")
         rows = self.annotations.index.get_indexer(pd.Index(variants["id"]))
+        if source and (rows < 0).all():
+            log.warning("%s has other variant IDs, so its prior is without annotations", source)
+            return None
         if (rows < 0).all():
             raise GptlError(
                 f"--annotations names no variant of the data. It has "
@@ -125,8 +128,8 @@ class Plan:
         values = self.annotations.to_numpy()[rows] * (rows >= 0)[:, None]
         varies = np.ptp(values, axis=0) > 0
         log.info(
-            "The annotations cover %.1f%% of the variants, and %d of %d vary",
-            100 * np.mean(rows >= 0), varies.sum(), len(varies),
+            "The annotations cover %.1f%% of the variants. Those that vary: %s",
+            100 * np.mean(rows >= 0), examples(self.annotations.columns[varies], 12) or "none",
         )  # fmt: skip
         return Annotations(self.annotations.columns[varies].to_list(), values[:, varies])
 

@@ -61,6 +61,8 @@ def _plan(config: Config) -> Plan:
     if unknown := [name for name in config.methods if name not in METHODS]:
         raise GptlError(f"methods has {unknown[0]!r}, and the methods are {', '.join(METHODS)}.")
     names, settings = list(config.methods), config.settings
+    if "ridge" in names:
+        raise GptlError("methods has ridge, which only `gptl fit` runs. Use pr, with alpha = 0.")
     if isinstance(config, Discovery):
         if needy := [name for name in names if METHODS[name].transfers]:
             raise GptlError(f"methods has {needy[0]}, which takes a prior: use pipeline gptl-2.")

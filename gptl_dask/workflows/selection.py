@@ -145,7 +145,11 @@ def _tuned(executor: Executor, plan: Plan, training: Training, held: HeldOut) ->
     if not slope and score.any():
         log.warning("The score does not predict the held-out samples, and may be of no use")
     if held.calibration:
-        log_odds = held.calibration(score) / slope if slope else 1 / judge.variance
+        log_odds = held.calibration(score) if slope else 1 / judge.variance
+        if slope and expected.any():
+            # The ratio of the two slopes is mere noise where both are near 0.
+            z2 = (slope * judge.norms(score[:, None])[0]) ** 2 / judge.variance
+            log_odds = (z2 * max(log_odds, 0) / slope + 4 / judge.variance) / (z2 + 4)
         slopes[slopes > 0] = [held.calibration(score) for score in picked.T[slopes > 0]]
     if held.witnesses:
         measured = _measured(plan, training, held, members, choice, log_odds or 1)

@@ -81,7 +81,7 @@ def _derived(
     """
     log.info("Deriving the prior %s", name)
     plan = Plan.of(["auto" if wider.learns else "brr"], {}, 0, wider.learns)
-    annotations = wider.annotations_of(study.variants)
+    annotations = wider.annotations_of(study.variants, name)
     none = Priors([], np.zeros((len(study.used), 0)), None, annotations=annotations)
     (trait,) = study.traits
     with executor.scope() as executor:
@@ -90,7 +90,7 @@ def _derived(
     # A study that predicts nothing keeps its direction, and the target sets the scale.
     weights = selection.weights if selection.weights.any() else selection.effects[:, 0]
     facts = training.facts | {
-        "setting": dict(next(iter(selection.winners.values())).setting),
+        "settings": {key: dict(each.setting) for key, each in selection.winners.items()},
         "ensemble": dict(zip(selection.names, selection.coefficients.tolist(), strict=True)),
         "r2": next(reversed(selection.accuracy["r2"].to_list()), None),
     }
