@@ -48,7 +48,7 @@ def settings(folder, **changes):
 
 def fit(wide, **more):
     given = {"blocks": "auto", "tune_fraction": 0.2, "test_fraction": 0.1, "settings": QUICK}
-    return wide.fit(**given | more)
+    return wide.fit(**given | {"refit": False} | more)
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +97,7 @@ def test_a_worker_killed_in_each_stage(wide, local, tmp_path, monkeypatch):
     run = Remote.run
 
     def killing(self, label, groups, take):
-        stage = re.sub(r"round ([3-9]|1[01]|\d+(?= of at most))\b", "round 2", label)
+        stage = re.sub("round ([3-9]|1[01]) ", "round 2 ", label)
         first = partial(die_once, tmp_path / stage, groups[-1][0])
         run(self, label, [*groups[:-1], [first, *groups[-1][1:]]], take)
 

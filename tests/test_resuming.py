@@ -29,7 +29,7 @@ QUICK = {"bmm.iterations": 120, "alpha": 0, "gdes.iterations": "0..5", "steps": 
 
 def options_of(study, **more):
     given = {"prior": study.folder / "prior.tsv", "settings": QUICK, "tune_fraction": 0.2}
-    return study.inputs(**given | more)
+    return study.inputs(**given | {"refit": False} | more)
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +104,7 @@ def test_a_damaged_draft_is_never_published(wide, tmp_path, damage):
 
 def test_work_that_is_damaged_during_a_run_is_an_error(wide, tmp_path):
     def damage(label, number):
-        if (label, number) == ("Fitting, round 2 of 8", 0):
+        if (label, number) == ("Fitting, round 2 of 12", 0):
             flip_a_bit(next(tmp_path.glob(".gptl-*/work/*/0/xx/0/c/0")))
 
     with (
