@@ -110,6 +110,7 @@ def summarise(table: pd.DataFrame) -> None:
         own = auto.loc[[name]]
         ratios = {key: each.loc[[name]] for key, each in columns.items()}
         shown = [f"{k} {_ratio(own, each)}" for k, each in ratios.items() if each.notna().all()]
+        shown *= SCENARIOS[name].h2 > 0
         reported = table.loc[name, ("auto", "reported")].mean()
         print(f"{name:<32} R² {own.mean():.3f} (reported {reported:.4f})", *shown, sep="; ")
 

@@ -129,4 +129,4 @@ class Adaptive(Sparse):
 class Joint(Sparse):
     name = "joint"
     joint = True
-    standing = 16.0
+    standing = 7.0
