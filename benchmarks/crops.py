@@ -15,7 +15,7 @@ import gptl_dask as gptl
 
 SHARED = Path(os.environ.get("SHARED", "../shared"))
 _PAPERS = ["target_only", "gdes", "pr", "bmm"]
-_WHEAT_SPLITS, _RICE_SPLITS, _THINNING = 20, 2, 8
+_WHEAT_SPLITS, _RICE_SPLITS, _THINNING = 12, 2, 8
 
 
 def _tested(name: str, seeds: range, **options) -> pd.DataFrame:

@@ -23,6 +23,7 @@ from gptl_dask.workflows import costs
 from gptl_dask.workflows.plan import Plan
 
 HELD_OUT = ["--tune-fraction", 0.1, "--test-fraction", 0.1]
+PAPERS = [word for name in ("gdes", "pr", "bmm", "brr") for word in ("--method", name)]
 NO_SAMPLER = ["--method", "gdes", "--method", "pr", "--set", "alpha=0"]
 
 
@@ -87,11 +88,11 @@ def _tenfold(
 
 
 def million(folder: Path) -> None:
-    _tenfold(folder, (50_000, 100_000), (50_000, 1_000_000), 4)
+    _tenfold(folder, (50_000, 100_000), (50_000, 1_000_000), 4, *PAPERS)
 
 
 def samples(folder: Path) -> None:
-    _tenfold(folder, (50_000, 50_000), (500_000, 50_000), 4)
+    _tenfold(folder, (50_000, 50_000), (500_000, 50_000), 4, *PAPERS)
 
 
 def variants(folder: Path) -> None:
@@ -114,6 +115,7 @@ def workers(folder: Path) -> None:
             (50_000, 300_000),
             4,
             *HELD_OUT,
+            *PAPERS,
             "--cluster",
             "local",
             "--threads",

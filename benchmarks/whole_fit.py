@@ -1,10 +1,11 @@
-"""The whole of `gptl fit`, from a `.bed`, with default methods and grids."""
+"""The whole of `gptl fit`, from a `.bed`, with the GPTL paper's methods over their default grids."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import inputs
 from benchmarks.passes import tables
+from benchmarks.scale import PAPERS
 from benchmarks.timing import gptl, report
 
 
@@ -25,6 +26,7 @@ def fit(folder: Path) -> None:
                 *tables(prefix),
                 *prior,
                 *options,
+                *PAPERS,
                 "--threads",
                 2,
                 "--out",
