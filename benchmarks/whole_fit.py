@@ -1,4 +1,4 @@
-"""The whole of `gptl fit`, from a `.bed`, with the GPTL paper's methods over their default grids."""
+"""The whole of `gptl fit`, from a `.bed`, with the GPTL methods over their default grids."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
