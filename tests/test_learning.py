@@ -102,10 +102,12 @@ def test_a_useless_prior_does_no_harm_and_its_scale_none(traits):
     pheno, useless = traits.pheno(effects), traits.effects(0.005, 0.3)
     alone = traits.fit(pheno, "sparse")
     fits = [
-        traits.fit(pheno, "adaptive", prior=weights_frame(variants, useless * c)) for c in (1, -64)
+        traits.fit(pheno, "adaptive", prior=weights_frame(variants, useless * c))
+        for c in (1, 64, -1)
     ]
-    assert traits.r2(fits[0], effects) > 0.97 * traits.r2(alone, effects)
-    assert_allclose(*(fit.weights["effect_weight"] for fit in fits), rtol=1e-6)
+    assert min(traits.r2(fit, effects) for fit in fits) > 0.97 * traits.r2(alone, effects)
+    # Its sign does count, since a slope within chance of 0 is taken as positive.
+    assert_allclose(*(fit.weights["effect_weight"] for fit in fits[:2]), rtol=1e-6)
 
 
 def test_a_prior_shows_where_the_effects_are_though_not_their_signs(traits):
