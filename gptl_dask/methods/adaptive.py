@@ -12,6 +12,7 @@ import numpy as np
 from gptl_dask.methods import features, learner
 from gptl_dask.methods.architecture import Architecture
 from gptl_dask.methods.base import (
+    CHAIN,
     Candidates,
     Method,
     Options,
@@ -19,7 +20,6 @@ from gptl_dask.methods.base import (
     Problem,
     Setting,
     Shape,
-    whole,
 )
 from gptl_dask.methods.joint import correlations, correlations_of
 from gptl_dask.methods.sampler import chain_lengths
@@ -74,10 +74,7 @@ class Sparse(Method):
     transfers = False
     takes_rounds = learns = True
     standing = 0.3
-    parameters = {  # noqa: RUF012
-        "iterations": whole(20, grid=False),
-        "burn_in": whole(0, grid=False),
-    }
+    parameters = CHAIN
 
     def effort(self, options: Options, dense: bool) -> tuple[float, float]:
         return 1, options.get("iterations", [ITERATIONS])[0] * (3 if self.joint else 1)

@@ -184,7 +184,7 @@ class RunSolver(Rounds[P]):
         """For each run, what its tasks need beyond the pieces: arrays, in lists or dataclasses."""
 
     @abstractmethod
-    def held(self, problem: Problem) -> float:
+    def held(self) -> float:
         """The bytes that a task needs for each variant of its run, beyond the target's X'X."""
 
     @abstractmethod
@@ -231,6 +231,8 @@ def whole(least: int, *, grid: bool = True) -> Parameter:
 
 
 POSITIVE = Parameter("above 0", lambda x: x > 0)
+CHAIN = {"iterations": whole(20, grid=False), "burn_in": whole(0, grid=False)}
+"""The parameters of every sampler."""
 
 
 class Method(ABC):

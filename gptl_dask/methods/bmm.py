@@ -1,6 +1,7 @@
 """TL-BMM: a mixture with a component centred on each prior, and one centred on zero."""
 
 from gptl_dask.methods.base import (
+    CHAIN,
     Candidates,
     Method,
     Options,
@@ -8,7 +9,6 @@ from gptl_dask.methods.base import (
     Problem,
     Setting,
     Shape,
-    whole,
 )
 from gptl_dask.methods.sampler import chain_lengths, samplers
 
@@ -20,8 +20,7 @@ class Bmm(Method):
     takes_rounds = True
     parameters = {  # noqa: RUF012
         "r2": Parameter("between 0 and 1", lambda x: 0 < x < 1),
-        "iterations": whole(20, grid=False),
-        "burn_in": whole(0, grid=False),
+        **CHAIN,
     }
 
     def check(self, options: Options) -> None:

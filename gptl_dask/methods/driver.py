@@ -212,8 +212,8 @@ def _solve_by_rounds(executor: Executor, job: Job, label: str) -> Solved:
 
 def solve(executor: Executor, jobs: Sequence[Job], label: str) -> list[Solved]:
     """Run jobs that have the same segments."""
-    problem, segments = jobs[0].problem, jobs[0].problem.target.segments
-    if held := [s.held(problem) for s in jobs[0].solvers if isinstance(s, RunSolver)]:
+    segments = jobs[0].problem.target.segments
+    if held := [s.held() for s in jobs[0].solvers if isinstance(s, RunSolver)]:
         longest = max(sum(segments.sizes_of(run)) for run in segments.runs())
         executor.needs(longest * max(held), "A run of blocks")
     if len(segments.runs()) == 1:

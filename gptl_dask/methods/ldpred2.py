@@ -15,6 +15,7 @@ from gptl_dask.kernels.ld import diagonals
 from gptl_dask.methods import sampler
 from gptl_dask.methods.base import (
     AUTO,
+    CHAIN,
     Candidates,
     Method,
     Options,
@@ -24,7 +25,6 @@ from gptl_dask.methods.base import (
     Random,
     Setting,
     Shape,
-    whole,
 )
 from gptl_dask.methods.sampler import BURN_IN, Chains, Sampler
 from gptl_dask.types import Array, Floats, Singles
@@ -102,8 +102,7 @@ class Ldpred2(Method):
     parameters = {  # noqa: RUF012
         "p": Parameter("above 0 and at most 1, or auto", lambda x: 0 < x <= 1, learnable=True),
         "h2": Parameter("from 0.001 to 1", lambda x: _H2_RANGE[0] <= x <= _H2_RANGE[1]),
-        "iterations": whole(20, grid=False),
-        "burn_in": whole(0, grid=False),
+        **CHAIN,
     }
 
     def check(self, options: Options) -> None:

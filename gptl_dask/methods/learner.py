@@ -60,6 +60,11 @@ class Learned:
     error: float = np.nan
     ancestry: Array | float = 0.0  # The multiples of X'Q that complete the effects.
 
+    @property
+    def excess(self) -> Floats:
+        """Of the multiples, over those that make b0."""
+        return self.multiples - 1 / max(len(self.multiples), 1)
+
 
 @dataclass(frozen=True)
 class Learner(RunSolver[Part]):
@@ -102,7 +107,7 @@ class Learner(RunSolver[Part]):
             for spans in spans_of(problem.target.segments, runs)
         ]
 
-    def held(self, problem: Problem) -> float:
+    def held(self) -> float:
         count, sizes = len(self.samples), [ld.whole.sizes for ld in self.lds]
         blocks = sum(min(each @ each / each.sum(), LARGEST_BLOCK) for each in sizes)
         table = (2 + count * (count + 1) // 2) * (len(self.architecture.ranks) + LANES)
@@ -148,7 +153,7 @@ class Learner(RunSolver[Part]):
         effects, labels, sums = np.split(state, size * LANES * np.array([count, count + 1]))
         effects, sums = effects.reshape(size, count, LANES), sums.reshape(_SUMS, size)
 
-        excess = shared.multiples - 1 / max(self.priors, 1)
+        excess = shared.excess
         xy, precision = stretch.xy.copy(), np.ones(count, np.float32)
         xy[:, 0] -= piece.pulls @ excess
         precision[0] /= shared.noise
@@ -226,7 +231,7 @@ class Learner(RunSolver[Part]):
             error = float(sampler.monte_carlo_error(np.array([max(gaps), size])))
             return replace(shared, kept=kept, error=np.fmax(error, shared.error))
         gram, (now, at_first) = summary["gram"], summary["slopes"].T
-        noise, excess = shared.noise, shared.multiples - 1 / max(self.priors, 1)
+        noise, excess = shared.noise, shared.excess
         if self.dof:
             rss = self.residual_ss - excess @ (2 * at_first - gram @ excess) - summary["explained"]
             noise = max(float(rss) / self.dof, sampler.LEAST_NOISE)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gptl_dask.methods.base import (
     AUTO,
+    CHAIN,
     POSITIVE,
     Candidates,
     Method,
@@ -16,7 +17,6 @@ from gptl_dask.methods.base import (
     Shape,
     Team,
     grouped,
-    whole,
 )
 from gptl_dask.methods.joint import Chromosome, Fitted, JointSolver, by_population
 from gptl_dask.methods.sampler import chain_lengths, monte_carlo_error
@@ -70,8 +70,7 @@ class Prscsx(Method):
         "meta": Parameter("0 or 1", lambda x: x in {0, 1}, grid=False),
         "a": Parameter(POSITIVE.meaning, POSITIVE.allowed, grid=False),
         "b": Parameter(POSITIVE.meaning, POSITIVE.allowed, grid=False),
-        "iterations": whole(20, grid=False),
-        "burn_in": whole(0, grid=False),
+        **CHAIN,
     }
 
     def check(self, options: Options) -> None:

@@ -85,7 +85,7 @@ class Conjugate(RunSolver[_Part]):
         cores = map(problem.target.segments.cores, runs)
         return [(panel.rows[each], panel.flip[each], mean[each]) for each in cores]
 
-    def held(self, problem: Problem) -> float:
+    def held(self) -> float:
         return 100 * len(self.penalties)
 
     def join(self, pieces: Sequence[Piece], inputs: tuple[Array, ...]) -> _Part:

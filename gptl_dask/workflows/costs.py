@@ -11,6 +11,7 @@ from gptl_dask.execution.budget import Cost
 from gptl_dask.execution.executor import MOST_SUMS
 from gptl_dask.kernels.lanes import LANES
 from gptl_dask.kernels.tiles import TILE
+from gptl_dask.methods import adaptive
 from gptl_dask.passes import blocks
 from gptl_dask.passes.crossproducts import TASK_ENTRIES, TASK_PRODUCTS
 from gptl_dask.passes.panel import Panel, run_length
@@ -29,7 +30,7 @@ _START, _TABLE_ROW = 2.0, 2e-6  # Of the main process: at first, and to read or 
 _TABLE, _VECTORS = 300, 130
 _STATES = 1500  # On disk, of candidates and samplers.
 _MAPPED = 400e6  # Of matrices on disk, that a task has in memory at a time.
-_ROUNDS, _LEARNING_ROUNDS = 8, 12
+_ROUNDS = 8
 _USUAL_BLOCK = 400
 _TRIES = 2  # A grid is usually extended once, which takes another pass.
 
@@ -131,7 +132,7 @@ def solving(size: Size, plan: Plan, held: int | None) -> Cost:
     runs, dense = np.ceil(size.variants / max(RUN, size.block)), size.block >= size.variants
     efforts = [entry.method.effort(entry.options, dense) for entry in plan.entries]
     candidates, sweeps = np.sum(efforts, axis=0)
-    rounds = _LEARNING_ROUNDS if plan.learns else _ROUNDS
+    rounds = sum(adaptive.ROUNDS) if plan.learns else _ROUNDS
     rounds = rounds if plan.takes_rounds and runs > 1 else 1
     cost = Cost(
         task=12 * candidates * max(RUN, size.largest) + _MAPPED * (size.largest > RUN),
