@@ -18,8 +18,8 @@ from scipy import stats
 import gptl_dask as gptl
 from benchmarks.scenarios import GRID, SCENARIOS, Scenario, Trait, make_cohorts
 
-SEEDS = range(101, 101 + int(os.environ.get("TRAITS", 3)))
-"""The methods were developed on seeds up to 100."""
+SEEDS = range(104, 104 + int(os.environ.get("TRAITS", 3)))
+"""The methods were developed on seeds up to 103."""
 TRANSFER = ["gdes", "pr", "bmm"]
 
 

@@ -62,10 +62,11 @@ def compare(rng, x, y, covariances, logits, large, implicit=False, sweeps=SWEEPS
 
     ranks = np.linspace(0, 1, len(covariances), dtype=np.float32)
     padded = Architecture(covariances, ranks, large, None, None).padded(logits)
-    spread, lift = rng.uniform(0.5, 2, size).astype("f4"), rng.normal(size=size).astype("f4")
+    spread, lift = rng.uniform(0.5, 2, size).astype("f4"), rng.normal(size=(size, 2)).astype("f4")
     precision = (1 / noise).astype("f4")
     table, prior = ladder.tabulate(stretch.ld, precision, padded[0], spread, *padded[1:], lift)
-    wanted = special.softmax(np.append(0, logits) + np.outer(lift, ranks), axis=1)
+    alone = [each[0, 0] == np.abs(each).sum() > 0 for each in covariances]
+    wanted = special.softmax(np.append(0, logits) + lift @ [ranks, alone], axis=1)
     assert_allclose(prior[:, : len(ranks)], wanted, rtol=1e-4)
 
     state = np.zeros((size, count, LANES), "f4"), np.zeros((size, LANES), "f4")
@@ -105,7 +106,7 @@ def test_a_large_effect_moves_among_variants_in_strong_ld():
         rng = np.random.default_rng(0)
         x = [rng.normal(size=(400, 1)) + 0.05 * rng.normal(size=(400, 7))]
         y = [x[0][:, 4] + rng.normal(size=400)]
-        return compare(rng, x, y, covariances, logits, large, sweeps=100_000)
+        return compare(rng, x, y, covariances, logits, large, sweeps=400_000)
 
     assert np.sort(run(1)[:, 1])[-3] > 0.05
     with pytest.raises(AssertionError, match="tolerance"):

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import gptl_dask as gptl
 import twins
 from benchmarks.cohorts import haplotype_blocks
+from gptl_dask.methods import features
 from made import BLOCK, make_study, weights_frame
 
 
@@ -138,6 +139,34 @@ def test_joint_reports_heritability_and_genetic_correlation(traits, tmp_path, ca
     assert_allclose([found["heritability"], found["heritability_source"]], [0.5, 0.4], atol=0.1)
     assert abs(found["genetic_correlation_source"] - correlation) < 0.2
     assert traits.r2(fit, own) > traits.r2(traits.fit(pheno, "sparse"), own)
+
+
+def test_joint_finds_the_target_s_own_tags_near_a_source_s_hits(traits, tmp_path, monkeypatch):
+    study, theirs = traits.study, np.zeros(traits.x.shape[1])
+    theirs[traits.rng.choice(len(theirs) - 40, 5)] = 1
+    own = np.roll(theirs, 35)
+    theirs, own = (b * h2**0.5 / (traits.x @ b).std() for b, h2 in ((theirs, 0.5), (own, 0.06)))
+    gptl.stats(study.genotypes, traits.pheno(theirs, slice(700, None)), out=tmp_path / "s")
+    phenos = [traits.pheno(own, slice(700)) for _ in range(4)]
+
+    def mean_r2():
+        fits = [traits.fit(each, "joint", source_stats=tmp_path / "s") for each in phenos]
+        return np.mean([traits.r2(fit, own) for fit in fits])
+
+    guided = mean_r2()
+    monkeypatch.setattr(features, "_NEAR_HITS", 0)
+    assert guided > 1.05 * mean_r2()
+
+
+def test_the_ensemble_leans_on_bmm_where_no_effect_stands_out(traits):
+    def leader(chance):
+        effects = traits.effects(chance, 0.5)
+        prior = weights_frame(traits.study.variants, effects + traits.effects(1, 0.5))
+        given = {"prior": prior, "ensemble": True, "tune_fraction": 0.05}
+        weights = traits.fit(traits.pheno(effects), "auto", **given)
+        return max(["adaptive", "bmm"], key=weights.run["ensemble"].get)
+
+    assert [leader(0.002), leader(1)] == ["adaptive", "bmm"]
 
 
 def test_one_large_effect_shows_a_source_with_the_wrong_allele(study, tmp_path, caplog):

@@ -172,7 +172,8 @@ def test_a_refit_on_many_more_samples_leans_on_the_expected_weights():
         ensemble.Member(scores[:, [k]], [Team({"": [0]})], True, 1.0 * (k == 3)) for k in (0, 3)
     ]
     choice = ensemble.choose(judge, members, True)
-    assert_allclose(ensemble.for_refit(judge, members, choice, 0.8), choice.weights)
+    expected = np.array([0, 1.0])
+    assert_allclose(ensemble.for_refit(judge, members, choice, expected, 0.8), choice.weights)
     slope = np.linalg.lstsq(scores[:, [3]], judge.response)[0][0]
     wanted = 0.25 * choice.weights + [0, 0.75 * slope]
-    assert_allclose(ensemble.for_refit(judge, members, choice, 0.25), wanted, rtol=0.02)
+    assert_allclose(ensemble.for_refit(judge, members, choice, expected, 0.25), wanted, rtol=0.02)

@@ -81,20 +81,21 @@ def tabulate(
     covariances: Singles,
     spread: Singles,
     logits: Singles,
-    ranks: Singles,
+    tilts: Singles,
     lift: Singles,
 ) -> tuple[Singles, Singles]:
-    """The table, and π[j,c] ∝ exp(logits[c] + ranks[c]·lift[j]). `covariances` is `[entry, c]`.
+    """The table, and π[j,c] ∝ exp(logits[c] + lift[j,:]·tilts[:,c]), for two tilts from 0 to 1.
 
-    Components are padded to whole vectors, with logits that are very low.
+    `covariances` is `[entry, c]`. Components are padded to whole vectors, with very low logits.
     """
     count, (entries, width) = len(ld.matrices), covariances.shape
     table = np.empty((len(spread), 1 + entries, width), np.float32)
     prior, s = np.empty((len(spread), width), np.float32), np.empty((entries, LANES), np.float32)
     for j in range(len(spread)):
-        highest, mass = logits.max() + max(lift[j], 0), np.float32(0)
+        highest, mass = logits.max() + max(lift[j, 0], 0) + max(lift[j, 1], 0), np.float32(0)
         for c in range(0, width, LANES):
-            odds = exp(fma(lift[j], load(ranks, c, 32), load(logits, c, 32)) - highest)
+            odds = fma(lift[j, 0], load(tilts, c, 32), load(logits, c, 32))
+            odds = exp(fma(lift[j, 1], load(tilts, width + c, 32), odds) - highest)
             store(prior, j * width + c, odds)
             mass += total(odds)
         for c in range(0, width, LANES):

@@ -73,7 +73,7 @@ class Sparse(Method):
     name = "sparse"
     transfers = False
     takes_rounds = learns = True
-    standing = 0.3
+    standing = 0.3, 0.3
     parameters = CHAIN
 
     def effort(self, options: Options, dense: bool) -> tuple[float, float]:
@@ -120,10 +120,10 @@ class Sparse(Method):
 class Adaptive(Sparse):
     name = "adaptive"
     transfers = True
-    standing = 4.0
+    standing = 4, 0
 
 
 class Joint(Sparse):
     name = "joint"
     joint = True
-    standing = 7.0
+    standing = 11, 11

@@ -82,12 +82,17 @@ class Architecture:
         )
 
     def padded(self, parameters: Floats) -> tuple[Singles, Singles, Singles]:
-        """For the kernel: the covariances as `[entry, component]`, the log-odds, and the ranks."""
+        """For the kernel: the covariances as `[entry, component]`, the log-odds, and the tilts.
+
+        Those are the ranks, and a mark on the components of the target alone.
+        """
         count, (rows, columns) = len(self.ranks), np.tril_indices(self.covariances.shape[1])
-        padded = np.zeros((len(rows) + 2, count + -count % LANES), np.float32)
-        padded[:-2, :count], padded[-1, :count] = self.covariances[:, rows, columns].T, self.ranks
-        padded[-2, 1:count], padded[-2, count:] = parameters[: count - 1], -1e4
-        return padded[:-2], padded[-2], padded[-1]
+        entries = self.covariances[:, rows, columns].T
+        padded = np.zeros((len(rows) + 3, count + -count % LANES), np.float32)
+        padded[:-3, :count], padded[-2, :count] = entries, self.ranks
+        padded[-1, :count] = (entries[0] > 0) & ~entries[1:].any(axis=0)
+        padded[-3, 1:count], padded[-3, count:] = parameters[: count - 1], -1e4
+        return padded[:-3], padded[-3], padded[-2:]
 
     def coefficients(self, parameters: Floats) -> Floats:
         return parameters[len(self.ranks) - 1 :]

@@ -250,8 +250,9 @@ class Method(ABC):
     """Over the genotypes, for estimates."""
     learns: ClassVar[bool] = False
     """Whether it learns its own prior, annotations included."""
-    standing: ClassVar[float] = 0.0
-    """Its expected weight in the ensemble, beside 1 for the source scores."""
+    standing: ClassVar[tuple[float, float]] = 0, 0
+    """Its expected weight in the ensemble, beside 1 for the source scores: where some effects
+    stand out, and where none does."""
 
     def effort(self, options: Options, dense: bool) -> tuple[float, float]:
         """For estimates: its candidates, and its time in sweeps of the mixture's sampler."""

@@ -18,6 +18,7 @@ R2_GRID = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 class Bmm(Method):
     name = "bmm"
     takes_rounds = True
+    standing = 0, 4
     parameters = {  # noqa: RUF012
         "r2": Parameter("between 0 and 1", lambda x: 0 < x < 1),
         **CHAIN,

@@ -1,14 +1,19 @@
 """What is known of a variant beforehand, which may change its chance of having an effect."""
 
-import numpy as np
-from scipy.ndimage import uniform_filter1d
+from collections.abc import Sequence
 
-from gptl_dask.methods.base import Problem
+import numpy as np
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
+
+from gptl_dask.methods.base import Population, Problem
+from gptl_dask.methods.joint import correlations
 from gptl_dask.types import Floats, Singles
 
 _OF_PRIORS = ("prior_size", "prior_association", "prior_region")
 _REGION = 65  # Variants.
 _EXPECTED = 0.7  # The coefficient of each of those, for a prior that clearly predicts the trait.
+_HIT, _LOCUS = 14.0, 129  # The χ² from which a source has a hit, and the variants around it.
+_NEAR_HITS, _FEW_HITS = 0.85, 0.3
 
 
 def names_of(problem: Problem, priors: int) -> tuple[str, ...]:
@@ -45,3 +50,17 @@ def features_of(problem: Problem, priors: int) -> Singles:
         unit = 2 * (centred**2).mean() / (np.abs(centred).mean() or 1) or 1
         columns.append(centred / unit)
     return np.stack([(each - each.mean()).astype(np.float32) for each in columns], axis=1)
+
+
+def nearness(sources: Sequence[Population], size: int) -> Floats:
+    """The log-odds that each variant gains, of an effect that the target alone has.
+
+    Another population tags an untyped cause with other variants, so most of these effects lie near
+    the sources' hits. They add nothing to the sources' likelihood, so no evidence counts twice.
+    """
+    excess = np.zeros(size)
+    for source in sources:
+        chi2 = correlations(source.statistics)[source.rows] ** 2 * source.statistics.n
+        excess = np.maximum(excess, (chi2 - _HIT) * (source.rows >= 0))
+    around = uniform_filter1d(maximum_filter1d(excess, _LOCUS), _LOCUS).clip(0)
+    return np.asarray(np.log1p(_NEAR_HITS * (around - around.mean()) / (around.mean() + _FEW_HITS)))

@@ -20,7 +20,7 @@ from gptl_dask.kernels.lanes import LANES
 from gptl_dask.methods import sampler
 from gptl_dask.methods.architecture import Architecture, Ascent, evidence
 from gptl_dask.methods.base import Piece, Problem, Random, RunSolver
-from gptl_dask.methods.features import features_of
+from gptl_dask.methods.features import features_of, nearness
 from gptl_dask.methods.joint import LARGEST_BLOCK
 from gptl_dask.methods.stretches import Share, Stretch, spans_of
 from gptl_dask.passes.correlations import Correlations
@@ -39,12 +39,14 @@ class _Inputs:
     shares: list[Share]
     xy: Singles
     features: Singles
+    nearness: Singles
     loadings: Singles
 
 
 class Part(NamedTuple):
     stretch: Stretch
     features: Singles
+    nearness: Singles
     loadings: Singles
     priors: Array
     pulls: Floats  # X'X times each prior.
@@ -97,7 +99,10 @@ class Learner(RunSolver[Part]):
         own = problem.residual if self.priors else problem.target.xy[:, 0]
         loadings = problem.ancestry.loadings if problem.ancestry else np.zeros((len(own), 0))
         xy = own / self.sd - loadings @ self.along
-        vectors = [v.astype(np.float32) for v in (xy, features_of(problem, self.priors), loadings)]
+        near = nearness(problem.sources[: len(self.sources)], len(xy))
+        vectors = [
+            v.astype(np.float32) for v in (xy, features_of(problem, self.priors), near, loadings)
+        ]
         sources = list(zip(problem.sources, self.factors, strict=False))
         return [
             _Inputs(
@@ -116,7 +121,10 @@ class Learner(RunSolver[Part]):
     def join(self, pieces: Sequence[Piece], inputs: _Inputs) -> Part:
         stretch = Stretch.of(pieces, inputs.xy, zip(inputs.shares, self.lds, strict=True))
         priors = np.concatenate([piece.priors[:, : self.priors] for piece in pieces]) / self.sd
-        return Part(stretch, inputs.features, inputs.loadings, priors, stretch.times(priors))
+        return Part(
+            stretch, inputs.features, inputs.nearness, inputs.loadings, priors,
+            stretch.times(priors),
+        )  # fmt: skip
 
     def start(self) -> Learned:
         centre, ones = self.architecture.centre, np.ones(self.priors)
@@ -132,11 +140,12 @@ class Learner(RunSolver[Part]):
         ld, parameters = part.stretch.ld, shared.ascent.parameters
         own = ld.diagonal.sum(axis=1) / np.maximum((ld.diagonal > 0) @ np.array(self.samples), 1)
         spread = np.maximum(own / self.variance, 0.01) ** _SELECTION / self.variance
-        covariances, logits, ranks = self.architecture.padded(parameters)
+        covariances, logits, tilts = self.architecture.padded(parameters)
         lift = part.features @ self.architecture.coefficients(parameters).astype(np.float32)
         table, prior = ladder.tabulate(
-            ld, precision, covariances, spread.astype(np.float32), logits, ranks, lift
-        )
+            ld, precision, covariances, spread.astype(np.float32), logits, tilts,
+            np.column_stack([lift, part.nearness]),
+        )  # fmt: skip
         return table, prior[:, : len(self.architecture.ranks)]
 
     def step(

@@ -13,6 +13,7 @@ from gptl_dask.types import Bools, Floats, Ints
 _LEEWAY = 0.35  # The prior SD of a member's weight, as a share of the whole score.
 _HURDLE = 0.3  # The z that a member needs for a weight, if none is expected.
 _SCALE_SD = 0.5  # The prior SD of the score's size, as a share of the size.
+_ALIKE = 0.9, 0.98
 
 
 @dataclass(frozen=True)
@@ -131,12 +132,20 @@ def choose(
     return Choice(picks, weights)
 
 
-def for_refit(judge: Judge, members: Sequence[Member], choice: Choice, share: float) -> Floats:
+def evenness(judge: Judge, sparse: Floats, even: Floats) -> float:
+    """From 0 to 1: how far the best of the first scores is just the best of the second."""
+    pair = np.column_stack([own[:, best_candidate(judge, own)] for own in (sparse, even)])
+    correlation = judge.gram(pair)[0, 1] / (judge.norms(pair).prod() or np.inf)
+    return float(np.interp(correlation, _ALIKE, (0, 1)))
+
+
+def for_refit(
+    judge: Judge, members: Sequence[Member], choice: Choice, expected: Floats, share: float
+) -> Floats:
     """The weights, where the members were judged with only this share of their final samples.
 
-    With more samples, other members lead, so the expected weights make up the rest.
+    With more samples, other members lead, so the `expected` weights make up the rest.
     """
-    expected = np.array([member.expected for member in members])
     if share > 0.75 or not expected.any():
         return choice.weights
     score = choice.scores(members) @ expected[:, None]

@@ -11,6 +11,7 @@ from gptl_dask.errors import GptlError, examples
 from gptl_dask.methods import METHODS
 from gptl_dask.methods.base import POSITIVE, Annotations, Method, Options, Shape
 from gptl_dask.methods.options import Values, as_tuple, distribute
+from gptl_dask.types import Floats
 
 log = logging.getLogger(__name__)
 
@@ -104,11 +105,13 @@ class Plan:
         chosen = [entry for entry in self.entries if entry.name in names]
         return replace(self, entries=[replace(e, options={**e.options, **options}) for e in chosen])
 
-    def expected_weights(self, entries: Sequence[Entry], priors: int) -> list[float]:
-        """Of the source scores, and then of these methods, before any data are held out."""
-        own = [entry.method.standing for entry in entries]
-        weights = [1 / priors for _ in range(priors)] + own
-        return [w / sum(weights) if self.ensemble and any(own) else 0.0 for w in weights]
+    def expected_weights(self, entries: Sequence[Entry], priors: int) -> Floats:
+        """Of the source scores and then of these methods, as `[kind of standing, score]`."""
+        own = np.array([entry.method.standing for entry in entries], float).T
+        weights = np.hstack([np.ones((2, priors)) / max(priors, 1), own])
+        if not (self.ensemble and own[0].any()):
+            return np.zeros(weights.shape)
+        return np.asarray(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-9))
 
     def annotations_of(self, variants: pd.DataFrame, source: str = "") -> Annotations | None:
         """A variant that the table lacks has 0. Annotations that do not vary are left out."""

@@ -121,7 +121,13 @@ def _tuned(executor: Executor, plan: Plan, training: Training, held: HeldOut) ->
     members += [Member(t.scores, t.method.teams(final, t.settings), e.eligible) for e, t in left]
     # The people who judge may measure the trait in other units than the statistics.
     unit = (judge.variance * final.target.n / final.target.yy[0]) ** 0.5
-    expected = unit * np.array(plan.expected_weights([e for e, _ in left], sources.shape[1]))
+    usual, dense = unit * plan.expected_weights([e for e, _ in left], sources.shape[1])
+    scores = {entry.method.name: trial.scores for entry, trial in left}
+    expected = usual
+    if scores.keys() >= {"sparse", "brr", "bmm"}:
+        expected = usual + (dense - usual) * ensemble.evenness(
+            judge, scores["sparse"], scores["brr"]
+        )
     members = [replace(m, expected=weight) for m, weight in zip(members, expected, strict=True)]
     choice = ensemble.choose(judge, members, plan.ensemble)
 
@@ -153,7 +159,8 @@ def _tuned(executor: Executor, plan: Plan, training: Training, held: HeldOut) ->
         slopes[slopes > 0] = [held.calibration(score) for score in picked.T[slopes > 0]]
     if held.witnesses:
         measured = _measured(plan, training, held, members, choice, log_odds or 1)
-    weights = ensemble.for_refit(judge, members, choice, folds[0].problem.target.n / final.target.n)
+    share = folds[0].problem.target.n / final.target.n
+    weights = ensemble.for_refit(judge, members, choice, usual, share)
     return _Tuned([e for e, _ in left], winners, weights, curves, measured, log_odds, slopes)
 
 
