@@ -15,13 +15,16 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
-from gptl_dask.types import Singles
+from gptl_dask.types import Array, Singles
 
 SMALL = 1 << 25
 """Bytes up to which an array is always in memory."""
+SPARE = 16
 _SECONDS_MAPPED = 0.01
 
 
@@ -75,14 +78,27 @@ def _on_disk(size: int, folder: Path) -> Singles:
     return array
 
 
+@register_jitable  # type: ignore[untyped-decorator]
+def on_a_line(values: Array) -> Array:
+    """All but `SPARE` of them, from the start of a cache line. A vector across two is slow."""
+    skip = -np.int64(values.ctypes.data) % 64 // values.itemsize
+    return values[skip : len(values) - SPARE + skip]
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def aligned(size: int, dtype: Any = np.float32) -> Array:
+    """Zeros on a cache line. Kernels may call it."""
+    return on_a_line(np.zeros(size + SPARE, dtype))  # type: ignore[no-any-return]
+
+
 def zeros(*shape: int, beside: float = 0) -> Singles:
     """`beside` is how many times its size to leave for arrays that are read more often."""
     size, allowance = 4 * math.prod(shape), _current.get()
     if size <= SMALL or not allowance:
-        return np.zeros(shape, np.float32)
+        return np.reshape(aligned(size // 4), shape)
     if size * (1 + beside) > left():
         return _on_disk(size, allowance.folder).reshape(shape)
-    array = np.zeros(shape, np.float32)
+    array: Singles = aligned(size // 4)
     allowance.take(size)
-    weakref.finalize(array, allowance.take, -size)
-    return array
+    weakref.finalize(array.base, allowance.take, -size)
+    return array.reshape(shape)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gptl_dask.kernels.jit import kernel
-from gptl_dask.kernels.studies import Studies
+from gptl_dask.kernels.studies import WIDTH, Studies
 from gptl_dask.types import Bools, Ints
 
 
@@ -24,6 +24,6 @@ def clump(studies: Studies, order: Ints, position: Ints, r2: float, reach: float
             while 0 <= i < len(start) and start[i] == start[j]:
                 if abs(position[shared[i]] - position[shared[j]]) >= reach:
                     break
-                taken[i] |= rows[row_at[max(i, j)] + min(i, j) - start[j]] ** 2 > r2
+                taken[i] |= rows[row_at[max(i, j)] + min(i, j) - (start[j] & -WIDTH)] ** 2 > r2
                 i += step
     return leads

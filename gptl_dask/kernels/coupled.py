@@ -7,6 +7,7 @@ sum, bₖ = soft(pullₖ + c·s, λₖ)/(1 + δₖ + cK), which leaves one piece
 
 import numpy as np
 
+from gptl_dask.kernels.buffers import aligned
 from gptl_dask.kernels.jit import helper, kernel
 from gptl_dask.kernels.studies import WIDTH, Studies, settle, sum_of_earlier
 from gptl_dask.types import Floats, Singles
@@ -50,7 +51,7 @@ def coupled_path(studies: Studies, delta: Floats, l1: Floats, c: float) -> Singl
     """`[row of l1, entry]`. Each row starts from the last, and is NaN if it did not converge."""
     z, shared, bounds, root = studies.z, studies.shared, studies.bounds, np.sqrt(studies.n)
     size, studied = len(z), len(root)
-    effect, later = np.zeros(size + WIDTH, np.float32), np.zeros(size + WIDTH, np.float32)
+    effect, later = aligned(size + WIDTH), aligned(size + WIDTH)
     path = np.full((len(l1), size), np.nan, np.float32)
     entries, terms = np.empty(studied, np.int64), np.empty((studied, 3))
     for row in range(len(l1)):

@@ -6,6 +6,7 @@ objective is a quadratic in the non-zero effects, which conjugate gradients solv
 
 import numpy as np
 
+from gptl_dask.kernels.buffers import aligned
 from gptl_dask.kernels.jit import kernel
 from gptl_dask.kernels.ld import Ld, diagonal, dot, entry, move, multiply
 from gptl_dask.types import Floats, Ints, Singles
@@ -123,8 +124,8 @@ def elastic_net_path(ld: Ld, residual: Singles, l1: Floats, l2: Floats, parents:
     r = np.empty(size, np.float32)
     for j in range(size):
         r[j] = residual[j] / scale
-    images = np.zeros((len(l1), width), np.float32)
-    work = np.empty((6, -(-max(size, width) // 16) * 16), np.float32)
+    images = aligned(len(l1) * width).reshape(len(l1), width)
+    work = aligned(6 * -(-max(size, width) // 16) * 16).reshape(6, -1)
     active, downhill = np.empty(size, np.int64), np.empty(size, np.float32)
     factors = np.full(len(l1), scale)
     for k in range(len(l1)):

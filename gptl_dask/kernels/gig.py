@@ -9,6 +9,8 @@ import numpy as np
 
 from gptl_dask.kernels.jit import helper
 
+_LEAST_FOR_NORMAL = 0.01  # Below this ω, under a third of normal proposals would pass.
+
 
 @helper
 def _fall(t: float, grown: float, alpha: float, order: float) -> tuple[float, float]:
@@ -32,6 +34,13 @@ def _standard(rng: np.random.Generator, order: float, omega: float) -> float:
         square = rng.standard_normal() ** 2
         larger = omega + square / 2 + np.sqrt(square * (omega + square / 4))
         return float(larger if rng.random() * (larger + omega) < larger else omega**2 / larger)
+    if order == 0 and omega > _LEAST_FOR_NORMAL:
+        # u = 2√ω·sinh(t/2) has the normal density over √(1 + u²/4ω).
+        while True:
+            half = rng.standard_normal() / 2
+            square = omega + half * half
+            if rng.random() ** 2 * square <= omega:
+                return float((half + np.sqrt(square)) ** 2)
     peak = np.sqrt(omega * omega + order * order) + order
     alpha, grown = omega * omega / peak, _reach(peak - order)
     right = left = np.log(grown)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptl_dask.kernels.jit import helper
-from gptl_dask.kernels.simd import Vector, fma, load, splat, store, truncate, view, where
+from gptl_dask.kernels.simd import Vector, fma, load, splat, store, view, where
 from gptl_dask.types import Singles
 
 LANES = 8
@@ -35,11 +35,11 @@ def larger(a: Vector, b: Vector) -> Vector:
 def exp(x: Vector) -> Vector:
     """For x ≤ 0, to a relative error of 2e-6. It stops at 2⁻⁶⁰, clear of slow subnormal numbers."""
     power = larger(x * 1.4426950408889634, splat(x, -60.0))
-    whole = (power + 12582912.0) - 12582912.0  # Rounds to the nearest integer.
-    f = (power - whole) * 0.6931471805599453
+    shifted = power + 12582912.0  # Its low bits are the nearest integer.
+    f = (power - (shifted - 12582912.0)) * 0.6931471805599453
     square = f * f
     series = fma(square, fma(square, fma(1 / 120, f, 1 / 24), fma(1 / 6, f, 0.5)), f + 1.0)
-    return series * view((truncate(whole, np.int32) + 127) << 23, np.float32)
+    return view(view(series, np.int32) + (view(shifted, np.int32) << 23), np.float32)
 
 
 @helper

@@ -133,7 +133,7 @@ def multiply(ld: Ld, variants: Ints, effects: Singles, image: Singles, out: Sing
 @kernel
 def times(ld: Ld, effects: Singles) -> Singles:
     """X'X times each row of `effects`."""
-    out, image = np.empty_like(effects), np.empty(ld.matrix.shape[1], np.float32)
+    out, image = np.empty_like(effects), buffers.aligned(ld.matrix.shape[1])
     variants = np.arange(ld.size)
     for row in range(len(effects)):
         multiply(ld, variants, effects[row], image, out[row])

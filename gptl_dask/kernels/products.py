@@ -6,6 +6,7 @@ matrices come in groups of columns that fill 64 bytes: `[group, row, lane]`.
 
 import numpy as np
 
+from gptl_dask.kernels.buffers import aligned
 from gptl_dask.kernels.jit import helper, kernel
 from gptl_dask.kernels.simd import Vector, load, splat, store
 from gptl_dask.kernels.tiles import TILE
@@ -14,11 +15,17 @@ from gptl_dask.types import Array, Ints, Words
 _ROWS_AT_ONCE = 1024
 
 
+def zero_lanes(rows: int, columns: int, dtype: np.dtype) -> Array:
+    lanes = 64 // dtype.itemsize
+    groups = -(-columns // lanes)
+    return np.reshape(aligned(groups * rows * lanes, dtype), (groups, rows, lanes))
+
+
 def to_lanes(matrix: Array) -> Array:
     """`[row, column]` as `[group, row, lane]`, padded with zeros."""
-    lanes = 64 // matrix.itemsize
     rows, columns = matrix.shape
-    grouped = np.zeros((-(-columns // lanes), rows, lanes), matrix.dtype)
+    grouped = zero_lanes(rows, columns, matrix.dtype)
+    lanes = grouped.shape[2]
     for group, start in enumerate(range(0, columns, lanes)):
         grouped[group, :, : columns - start] = matrix[:, start : start + lanes]
     return grouped
@@ -35,6 +42,15 @@ def _by_code(weights: Array, fill: Array, at: int) -> tuple[Vector, Vector, Vect
     weight = load(weights, at, 64)
     zero = splat(weight, 0)
     return weight, load(fill, at, 64) if fill.size else zero, zero, zero - weight
+
+
+@helper
+def _tabulate(first: tuple[Vector, ...], second: Vector, table: Array, row: int) -> None:
+    lanes = 64 // table.itemsize
+    store(table, row * lanes, first[0] + second)
+    store(table, (row + 1) * lanes, first[1] + second)
+    store(table, (row + 2) * lanes, first[2] + second)
+    store(table, (row + 3) * lanes, first[3] + second)
 
 
 @helper
@@ -71,9 +87,10 @@ def _accumulate(
                     )
                     first = _by_code(weights, fill, at * lanes)
                     second = _by_code(weights, fill, (at + weight_steps[1]) * lanes)
-                    for code in range(16):
-                        entry = first[code & 3] + second[code >> 2]
-                        store(table, (16 * nibble + code) * lanes, entry)
+                    _tabulate(first, second[0], table, 16 * nibble)
+                    _tabulate(first, second[1], table, 16 * nibble + 4)
+                    _tabulate(first, second[2], table, 16 * nibble + 8)
+                    _tabulate(first, second[3], table, 16 * nibble + 12)
                 for row in range(top, min(top + _ROWS_AT_ONCE, rows)):
                     word = words[np.uint64(w * steps[0] + row * steps[1])]
                     at = (group * rows + row) * lanes
@@ -90,9 +107,9 @@ def sum_over_samples(
 ) -> tuple[Array, Array]:
     """Z'V and M'V, where M marks the missing calls: each `[part, group, variant, lane]`."""
     groups, slots, lanes = values.shape
-    called = np.zeros((len(bounds) - 1, groups, TILE, lanes))
-    uncalled = np.zeros_like(called)
-    table, no_fill = np.empty(256 * lanes), np.empty((0, 0, 0))
+    shape = (2, len(bounds) - 1, groups, TILE, lanes)
+    called, uncalled = aligned(2 * shape[1] * groups * TILE * lanes, np.float64).reshape(shape)
+    table, no_fill = aligned(256 * lanes, np.float64), np.empty((0, 0, 0))
     for part in range(len(called)):
         span = (bounds[part] // 32, bounds[part + 1] // 32)
         words = by_variant.reshape(-1)
@@ -116,5 +133,5 @@ def sum_over_variants(
     for i, sample in enumerate(order):
         for w in range(8):
             words[w, i] = by_sample[sample, w]
-    table = np.empty(256 * out.shape[2], out.dtype)
+    table = aligned(256 * out.shape[2], out.dtype)
     _accumulate(words.reshape(-1), (len(order), 1), (0, 8), weights, fill, (1, 8), table, out)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gptl_dask.kernels.buffers import aligned
 from gptl_dask.kernels.jit import kernel
 from gptl_dask.kernels.ld import Ld, dot, multiply
 from gptl_dask.types import Floats, Singles
@@ -35,7 +36,7 @@ def ridge_path(ld: Ld, residual: Singles, penalties: Floats) -> Singles:
             directions[k, j] = gradient[j]
     base = np.argmin(penalties)
     lead, least = directions[base], np.float32(penalties[base])
-    image, product = np.empty(ld.matrix.shape[1], np.float32), np.empty(size, np.float32)
+    image, product = aligned(ld.matrix.shape[1]), np.empty(size, np.float32)
     variants, zeta, zeta_before = np.arange(size), np.ones(count), np.ones(count)
     active = np.ones(count, np.bool_)
     norm = dot(gradient, gradient, size)

@@ -10,6 +10,7 @@ known, so a variant with more evidence repeats them, up to 64 times a sweep.
 
 import numpy as np
 
+from gptl_dask.kernels.buffers import aligned
 from gptl_dask.kernels.gig import gig
 from gptl_dask.kernels.jit import helper, kernel
 from gptl_dask.kernels.studies import WIDTH, Studies, settle, sum_of_earlier
@@ -42,7 +43,7 @@ def run_chain(
     """
     z, shared, bounds, n = studies.z, studies.shared, studies.bounds, studies.n
     size, variants, studied, learned = len(z), shared.max() + 1, len(n), np.isnan(phi)
-    effect, later = np.zeros(size + WIDTH, np.float32), np.zeros(size + WIDTH, np.float32)
+    effect, later = aligned(size + WIDTH), aligned(size + WIDTH)
     psi, sd = np.ones(variants), np.ones(studied)
     mean, square, draws = np.zeros(size), np.zeros(size), np.empty((len(kept_at), size), np.float32)
     drift = np.zeros(size)
@@ -64,11 +65,12 @@ def run_chain(
             local, delta, shrunk, shrunk_twice = psi[v], 0.0, 0.0, 0.0
             for _ in range(repeats):
                 shrink, spread = local / (1 + local), 0.0
+                root = np.sqrt(shrink)
                 shrunk, shrunk_twice = shrunk + shrink, shrunk_twice + shrink * shrink
                 for i in range(count):
                     k = having[i]
-                    drawn[k] = shrink * pull[k] + sd[k] * np.sqrt(shrink) * rng.standard_normal()
-                    spread += (drawn[k] / sd[k]) ** 2
+                    drawn[k] = shrink * pull[k] + root * (sd[k] * rng.standard_normal())
+                    spread += drawn[k] * drawn[k] * (1 / (sd[k] * sd[k]))
                 delta = _gamma(rng, a + b) / (local + phi)
                 local = min(max(gig(rng, a - count / 2, 2 * delta, spread), 1e-30), 1.0)
             psi[v], rate, share = local, rate + delta, weight / repeats

@@ -135,6 +135,20 @@ def _fma(context: Any, builder: Any, signature: Any, *values: Any) -> Any:
     return _call(builder, "fmuladd", vectors[0].type, *vectors)
 
 
+def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.VectorType(_I32, len(order))(order))
+
+
+def _tile(context: Any, builder: Any, signature: Any, value: Any, _: Any) -> Any:
+    count, lanes = value.type.count, signature.return_type.lanes
+    return _shuffle(builder, value, [k % count for k in range(lanes)])
+
+
+def _transpose(context: Any, builder: Any, signature: Any, value: Any, _: Any) -> Any:
+    rows, count = signature.args[1].literal_value, value.type.count
+    return _shuffle(builder, value, [k % rows * count // rows + k // rows for k in range(count)])
+
+
 def _lanewise(name: str) -> Any:
     return _instruction(lambda v: v, lambda _, builder, __, v: _call(builder, name, v.type, v))
 
@@ -156,6 +170,10 @@ view = _instruction(
     lambda c, b, s, v, _: b.bitcast(v, c.get_value_type(s.return_type)),
 )
 """`view(vector, dtype)`: the same bits in lanes of another type."""
+tile = _instruction(lambda v, size: _sized(v, size), _tile)
+"""`tile(vector, bytes)`: copies of it, end to end."""
+transpose = _instruction(lambda v, rows: v, _transpose)
+"""`transpose(vector, rows)`, where the lanes are a matrix with that constant number of rows."""
 truncate = _instruction(lambda v, to: VectorType(to.dtype, v.lanes), _convert)
 """`truncate(vector, dtype)`: floats, or wider integers, as that integer type."""
 total = _instruction(lambda v: v.dtype if isinstance(v.dtype, types.Float) else types.int64, _total)

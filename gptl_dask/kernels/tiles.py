@@ -16,6 +16,7 @@ from collections.abc import Sequence
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from gptl_dask.kernels.buffers import SPARE, on_a_line
 from gptl_dask.kernels.jit import helper, kernel
 from gptl_dask.kernels.simd import Vector, load, popcount, prefetch, splat, store, total, view
 from gptl_dask.types import Array, Bools, Bytes, Ints, Words
@@ -52,9 +53,7 @@ def _transpose(flat: Words, start: int) -> None:
 
 def empty_words(rows: int, columns: int) -> Words:
     """Starts on a cache line. NumPy makes it because, unlike Numba, it asks for huge pages."""
-    words = np.empty(rows * columns + 8, np.uint64)
-    skip = -words.ctypes.data % 64 // 8
-    return words[skip : skip + rows * columns].reshape(rows, columns)
+    return np.reshape(on_a_line(np.empty(rows * columns + SPARE, np.uint64)), (rows, columns))
 
 
 def by_sample(packed: Bytes, flip: Bools) -> Words:

@@ -13,6 +13,8 @@ from gptl_dask.methods.base import (
 from gptl_dask.methods.sampler import chain_lengths, samplers
 
 R2_GRID = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+_BELOW = (1e-3, 5e-4, 2e-4, 1e-4, 5e-5, 2e-5)
+_ABOVE = (0.6, 0.7, 0.8, 0.84, 0.88, 0.92)
 
 
 class Bmm(Method):
@@ -42,10 +44,12 @@ class Bmm(Method):
         best = ranked[0]
         if "r2" in options or "r2" not in best:
             return []
-        r2, values = best["r2"], [setting["r2"] for setting in tried]
-        if r2 == max(values) and problem.target.exact:
-            return [{"r2": 1 - (1 - r2) * share} for share in (0.8, 0.6, 0.4)]
-        return [{"r2": r2 * share} for share in (0.5, 0.25, 0.1) if r2 == min(values)]
+        if len(tried) > len(R2_GRID):
+            return []
+        # A further run of the sampler costs the same for any number of settings up to eight.
+        if best["r2"] == R2_GRID[-1] and problem.target.exact:
+            return [{"r2": r2} for r2 in _ABOVE]
+        return [{"r2": r2} for r2 in _BELOW if best["r2"] == R2_GRID[0]]
 
     def solvers(
         self, problem: Problem, options: Options, settings: list[Setting]

@@ -99,7 +99,7 @@ class Sampler(Solver):
     ) -> tuple[Array, Floats]:
         ld, count = piece.ld, self.components
         rows, width = ld.matrix.shape
-        fields, images = mixture.PROBABILITY + count, 2 * width if ld.implicit else 0
+        fields, images = mixture.PROBABILITY + count, 2 * (width if ld.implicit else rows)
         chain_size = (fields * rows + images) * LANES
         if state is None:
             state = np.zeros(chain_size + (1 + count) * ld.size, np.float32)

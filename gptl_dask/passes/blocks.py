@@ -51,7 +51,9 @@ def find_blocks(
     first = np.maximum(rows - _REACH, chromosomes[np.searchsorted(chromosomes, rows, "right") - 1])
     diagonal = moments(executor, panel, design, "Variances").diagonal[0]
     diagonal[diagonal == 0] = np.inf
-    spans = [(first[a], a, b) for a, b in pairwise(row_runs(first, len(design.order)))]
+    spans = [
+        (first[a], a, b) for a, b in pairwise(row_runs(first, len(design.order), rows[-1:] + 1))
+    ]
     noise = _NOISE / _dof(design)
     tasks = [
         partial(_crossing, panel[lo:b], first[a:b] - lo, design, diagonal[lo:b], noise)

@@ -99,8 +99,11 @@ def _band(panel: Panel, first: Ints, design: Design, offsets: Ints, out: Singles
     return joined(pieces)
 
 
-def row_runs(first: Ints, samples: int) -> Ints:
-    """Bounds that cut a skyline into tasks of even work, between blocks where that is possible."""
+def row_runs(first: Ints, samples: int, cuts: Ints) -> Ints:
+    """Bounds that cut a skyline into tasks of even work, between blocks where that is possible.
+
+    They include the `cuts`, the last of which is its end.
+    """
     entries = row_offsets(first, 0)
     # Reading and arranging a variant costs about as much as 100 of its products.
     load = np.maximum(
@@ -111,8 +114,9 @@ def row_runs(first: Ints, samples: int) -> Ints:
     while bounds[-1] < len(first):
         start = bounds[-1]
         rows = int(np.searchsorted(load, load[start] + 1)) - start
-        stop = min(start + TILE * max(2, rows // TILE), len(first))
-        if stop < len(first) and stop - first[stop] < (stop - start) // 2:
+        cut = int(cuts[np.searchsorted(cuts, start, "right")])
+        stop = min(start + TILE * max(2, rows // TILE), cut)
+        if stop < cut and stop - first[stop] < (stop - start) // 2:
             stop = int(first[stop])
         bounds.append(stop)
     return np.array(bounds)
@@ -136,7 +140,8 @@ def store_ld(
         place = executor.place(panel, segments, design)
         paths = [str(place / str(split)) for split in range(len(design.member))]
     first = segments.first_partner(0, len(panel))
-    bounds = row_runs(first, len(design.order))
+    # A solver's task then reads only its own rows.
+    bounds = row_runs(first, len(design.order), segments.edges_of_runs())
     tasks = [
         partial(_store_run, panel[first[a] : b], first[a:b] - first[a], design, paths, index)
         for index, (a, b) in enumerate(pairwise(bounds))

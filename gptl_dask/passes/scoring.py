@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from gptl_dask.execution.executor import Executor
-from gptl_dask.kernels.products import from_lanes, to_lanes
+from gptl_dask.kernels.products import from_lanes, to_lanes, zero_lanes
 from gptl_dask.kernels.tiles import TILE
 from gptl_dask.passes.design import Design, make_design
 from gptl_dask.passes.moments import measure
@@ -17,7 +17,7 @@ from gptl_dask.types import Array, Floats, Ints
 
 def _centred(tiles: Iterable[RawTile], samples: Ints, weights: Array, mean: Floats) -> Floats:
     columns = weights.shape[1]
-    out = to_lanes(np.zeros((len(samples), columns), weights.dtype))
+    out = zero_lanes(len(samples), columns, weights.dtype)
     offset = np.zeros(columns)
     for raw in tiles:
         span = raw.span
@@ -26,7 +26,9 @@ def _centred(tiles: Iterable[RawTile], samples: Ints, weights: Array, mean: Floa
         padded[1, : span.stop - span.start] = weights[span] * (mean[span] - 1)
         raw.add_scores(samples, to_lanes(padded[0]), to_lanes(padded[1]), out)
         offset += padded[1].sum(axis=0, dtype=np.float64)
-    return np.asarray(from_lanes(out, columns) - offset)
+    scores = from_lanes(out, columns).astype(np.float64, copy=False)
+    scores -= offset
+    return scores
 
 
 def centred_scores(panel: Panel, samples: Ints, weights: Array, mean: Floats) -> Floats:
@@ -52,7 +54,8 @@ def _score_run(
             yield raw
 
     scores = _centred(tiles(), samples, weights, mean)
-    return np.asarray(scores + np.einsum("ij,ij->j", weights, np.broadcast_to(mean, weights.shape)))
+    scores += np.einsum("ij,ij->j", weights, np.broadcast_to(mean, weights.shape))
+    return scores
 
 
 def score_panel(

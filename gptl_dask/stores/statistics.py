@@ -77,7 +77,7 @@ class StoredLd:
     @classmethod
     def by_runs(cls, path: StrPath, segments: Segments) -> "StoredLd":
         """With an array for each run of blocks."""
-        return cls(str(path), segments.cuts[[*(run.start for run in segments.runs()), -1]])
+        return cls(str(path), segments.edges_of_runs())
 
     @property
     def arrays(self) -> list[str]:

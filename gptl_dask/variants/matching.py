@@ -158,9 +158,8 @@ def _by_frequency(own: Floats, theirs: Floats, sign: Array, known: Bools) -> Arr
 def _sole_best(groups: Ints, rank: Array) -> Bools:
     best = np.zeros(groups.max(initial=0) + 1, rank.dtype)
     np.maximum.at(best, groups, rank)
-    top, count = rank == best[groups], np.zeros(len(best), np.int32)
-    np.add.at(count, groups[top], 1)
-    return np.asarray(top & (count[groups] == 1))
+    top = rank == best[groups]
+    return np.asarray(top & (np.bincount(groups[top], minlength=len(best)) == 1)[groups])
 
 
 def match(

@@ -60,6 +60,9 @@ class Segments:
         firsts = np.flatnonzero(np.diff(self.cuts[:-1] // RUN, prepend=-1))
         return [range(a, b) for a, b in pairwise([*firsts.tolist(), len(self)])]
 
+    def edges_of_runs(self) -> Ints:
+        return self.cuts[[*(run.start for run in self.runs()), -1]]
+
 
 def blocks(starts: Ints | list[int], size: int) -> Segments:
     """Segments that do not overlap."""

@@ -39,6 +39,9 @@ class Mapped:
     variants: pd.DataFrame
     build: str | None = None
 
+    def equals(self, other: "Mapped") -> bool:
+        return self.build == other.build and self.variants.equals(other.variants)
+
 
 def human_build(name: str | None) -> str | None:
     """One spelling for `hg19` and `GRCh37`, and None for any name that is not a human build."""

@@ -1,7 +1,7 @@
 """Matching one input to another: the choice of build, the record of losses, and the refusal."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -24,6 +24,7 @@ from gptl_dask.variants.table import Mapped, chromosome_codes, human_build
 log = logging.getLogger(__name__)
 
 WeightSources: TypeAlias = TableSource | Sequence[TableSource]
+_Best: TypeAlias = tuple[Match, Mapped, bool]  # With the positions used, and whether lifted.
 MIN_OVERLAP = 0.5
 MATCHING_COLUMNS = ["input", "chromosome", "outcome", "variants", "weight"]
 
@@ -151,9 +152,9 @@ class Matcher:
 
     def _best(
         self, maps: Sequence[Mapped], target: Mapped, frequencies: Frequencies | None
-    ) -> tuple[Match, Mapped, bool]:
+    ) -> _Best:
         """The one set of positions, as given or lifted either way, that most often agrees."""
-        tried: list[tuple[Match, Mapped, bool]] = []
+        tried: list[_Best] = []
         for chain in [None, self.chain, self.chain.reversed()] if self.chain else [None]:
             for each in maps:
                 builds = {human_build(each.build), human_build(target.build)}
@@ -174,12 +175,13 @@ class Matcher:
         frequencies: Frequencies | None = None,
         *,
         by_count: bool = False,
+        best: _Best | None = None,
     ) -> tuple[Match, Ledger]:
         """Refuse if too little of the weight matches or, `by_count`, of the shorter table."""
-        found, used, lifted = self._best(maps, target, frequencies)
+        found, used, lifted = best or self._best(maps, target, frequencies)
         source, count = used.variants, len(found.source)
         facts = {"strand_flips": found.strand_flips, "other_build": found.other_build}
-        ledger = Ledger(source, weight, found.outcome, facts | {"lifted": lifted})
+        ledger = Ledger(source, weight, found.outcome.copy(), facts | {"lifted": lifted})
         total = 0 if by_count else np.abs(weight).sum()
         shorter = min(len(source), len(target.variants)) if by_count else len(source)
         share = np.abs(weight[found.source]).sum() / total if total else count / shorter
@@ -223,13 +225,15 @@ class Matcher:
         target: Mapped,
         wanted: Bools,
         frequency: Callable[[Ints], Floats] | None = None,
+        best: _Best | None = None,
     ) -> Aligned:
         """A variant of the target that is not `wanted` gets no weight, and adds no constant."""
         frequencies = None
         if frequency and not np.isnan(weights.frequency).all():
             frequencies = lambda own, theirs: (weights.frequency[own], frequency(theirs))  # noqa: E731
+        names = weights.name, "the target"
         found, ledger = self.match(
-            (weights.name, "the target"), weights.maps, target, weights.weight, frequencies
+            names, weights.maps, target, weights.weight, frequencies, best=best
         )
         ledger.drop(found.source[~wanted[found.target]], "matched but left out")
         source, rows, swapped = (
@@ -247,6 +251,16 @@ class Matcher:
             logging.WARNING if len(found.source) < len(ledger.weight) else logging.INFO,
         )
         return Aligned(weight, mean, float(2 * own[swapped].sum() + np.nansum(absent)), losses)
+
+    def align_each(
+        self, tables: Iterable[Weights], target: Mapped, wanted: Bools
+    ) -> Iterator[Aligned]:
+        """Successive tables of the same variants are matched once."""
+        last: tuple[Mapped, ...] = ()
+        for weights in tables:
+            if len(last) != len(weights.maps) or not all(map(Mapped.equals, last, weights.maps)):
+                last, best = weights.maps, self._best(weights.maps, target, None)
+            yield self.align(weights, target, wanted, best=best)
 
 
 def announce(name: str, losses: Losses, level: int = logging.INFO, of: str = "the weight") -> None:

@@ -63,10 +63,8 @@ def score(
         size, held = costs.Size.of(markers.panel), 50 * len(sources) * len(markers.panel)
         cost = costs.tables(size, 1 + len(sources)) + Cost(tables=held)
         executor.admit(cost + costs.scoring(size, len(people.chosen), len(sources)))
-        aligned = [
-            matcher.align(read_weights(source), target, markers.wanted)
-            for source in sources.values()
-        ]
+        tables = map(read_weights, sources.values())
+        aligned = list(matcher.align_each(tables, target, markers.wanted))
         samples = np.sort(people.chosen)
         matrix, means = (
             np.column_stack([a.weight for a in aligned]),
