@@ -14,8 +14,9 @@ from scipy import stats
 import gptl_dask as gptl
 
 SHARED = Path(os.environ.get("SHARED", "../shared"))
+_FIRST_SEED = 201  # The ensemble was developed on earlier ones.
 _PAPERS = ["target_only", "gdes", "pr", "bmm"]
-_WHEAT_SPLITS, _RICE_SPLITS, _THINNING = 12, 2, 8
+_WHEAT_SPLITS, _RICE_SPLITS, _THINNING = 48, 2, 8
 
 
 def _tested(name: str, seeds: range, **options) -> pd.DataFrame:
@@ -47,7 +48,7 @@ def _rice(trait: str) -> pd.DataFrame | None:
     }
     try:
         (prior,) = gptl.fit(**given, keep=groups + "JAP", method="brr", threads=1).values()
-        seeds = range(1, 1 + _RICE_SPLITS)
+        seeds = range(_FIRST_SEED, _FIRST_SEED + _RICE_SPLITS)
         return _tested(trait, seeds, **given, keep=groups + "IND,AUS", prior=prior.weights)
     except gptl.GptlError as error:
         print(f"{trait} is left out: {error}")
@@ -65,7 +66,9 @@ def _show(name: str, table: pd.DataFrame) -> None:
 def crops(folder: Path) -> None:
     table = SHARED / "data/rice/RiceDiversity_44K_Phenotypes_34traits_PLINK.txt"
     traits = [name.strip() for name in pd.read_table(table).columns[2:]]
-    with ProcessPoolExecutor() as pool:
-        _show("Wheat splits", pd.concat(pool.map(_wheat, range(1, 1 + _WHEAT_SPLITS))))
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        wheat = pd.concat(pool.map(_wheat, range(_FIRST_SEED, _FIRST_SEED + _WHEAT_SPLITS)))
+        _show("Wheat splits", wheat)
         rice = [each.mean() for each in pool.map(_rice, traits) if each is not None]
     _show("Rice traits", pd.DataFrame(rice))
+    _show("All traits", pd.DataFrame([wheat.mean(), *rice]))

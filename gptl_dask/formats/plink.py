@@ -14,6 +14,7 @@ from gptl_dask.types import Bytes, Ints
 
 MAGIC = b"\x6c\x1b"
 PARTS = (".bed", ".bim", ".fam")
+_FEW_SAMPLES = 20_000
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class _Bed:
     def read(self, records: Ints, alleles: Ints) -> Bytes:
         if not self.variant_major:
             return self._repacked(records)
+        reach = np.ptp(records) if len(records) and self.n_samples < _FEW_SAMPLES else 0
+        if len(records) <= reach < 2 * len(records):
+            # A read for each gap would cost more than the rows in the gaps.
+            whole = np.arange(records.min(), records.max() + 1)
+            return self.read(whole, alleles)[records - whole[0]]
         out = np.empty((len(records), -(-self.n_samples // 4)), np.uint8)
         with Path(self.stamp.path).open("rb") as file:
             for a, b in spans(records):
