@@ -12,8 +12,10 @@ from benchmarks import (
     prscsx,
     reading,
     scale,
+    shapes,
     solvers,
     summary_tuning,
+    viprs,
     whole_fit,
 )
 
@@ -30,7 +32,11 @@ JOBS = {
         reading.reading,
         summary_tuning.splitting,
         solvers.solvers,
+        viprs.viprs,
         whole_fit.fit,
+        whole_fit.threads,
+        whole_fit.small,
+        shapes.shapes,
         scale.million,
         scale.samples,
         scale.variants,

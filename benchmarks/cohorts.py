@@ -54,6 +54,7 @@ def write_fileset(
     properties = {
         "fid": ids,
         "iid": ids,
+        "pheno": ["-9"] * len(ids),
         "sid": variants["id"].to_list(),
         "chromosome": variants["chromosome"].to_list(),
         "bp_position": variants["position"].to_numpy(),

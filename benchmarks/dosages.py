@@ -4,10 +4,7 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import pandas as pd
-import pgenlib
-from bed_reader import open_bed
 
 from benchmarks import inputs
 from benchmarks.passes import tables
@@ -17,21 +14,10 @@ SAMPLES, VARIANTS = 20_000, 10_000
 
 
 def files(prefix: Path) -> dict[str, tuple[str, list[str]]]:
-    """By name: a file, and plink2's words for it. A third of the dosages are fractional."""
-    hard, soft = f"{prefix}-hard", f"{prefix}-soft"
+    """By name: a file, and plink2's words for it."""
+    hard, soft = f"{prefix}-hard", str(inputs.dosages(prefix).with_suffix(""))
     if not Path(soft + ".sample").exists():
         command("plink2", "--bfile", prefix, "--make-pgen", "--out", hard)
-        for suffix in ".pvar", ".psam":
-            shutil.copy(hard + suffix, soft + suffix)
-        rng, bed = np.random.default_rng(0), open_bed(f"{prefix}.bed")
-        with pgenlib.PgenWriter(
-            f"{soft}.pgen".encode(), SAMPLES, VARIANTS, dosage_present=True
-        ) as out:
-            for start in range(0, VARIANTS, 500):
-                counts = bed.read(np.s_[:, start : start + 500]).T
-                doubt = rng.beta(1, 8, counts.shape) * (rng.random(counts.shape) < 1 / 3)
-                toward = np.where(counts == 1, rng.choice([-1, 1], counts.shape), 1 - counts)
-                out.append_dosages_batch(np.ascontiguousarray(counts + toward * doubt))
         export = ["--export", "bgen-1.2", "bits=8", "ref-first"]
         command("plink2", "--pfile", soft, *export, "--out", soft)
     bgen = ["--bgen", soft + ".bgen", "ref-first", "--sample", soft + ".sample"]

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pgenlib
+from bed_reader import open_bed
 
 from benchmarks.cohorts import haplotype_blocks, variant_table, write_fileset
 from gptl_dask.formats.output import write_table
@@ -15,9 +17,9 @@ BLOCK = 200
 COVARIATES = 10
 
 
-def cohort(folder: Path, samples: int, variants: int, missing: float) -> Path:
+def cohort(folder: Path, samples: int, variants: int, missing: float, rare: bool = False) -> Path:
     """A fileset in blocks of 200, with `.pheno`, `.covar`, `.prior` and `.blocks` beside it."""
-    prefix = folder / f"n{samples}-p{variants}-m{round(1000 * missing)}"
+    prefix = folder / f"n{samples}-p{variants}-m{round(1000 * missing)}{'-rare' * rare}"
     if prefix.with_suffix(".blocks").exists():
         return prefix
     folder.mkdir(parents=True, exist_ok=True)
@@ -32,6 +34,7 @@ def cohort(folder: Path, samples: int, variants: int, missing: float) -> Path:
         for start, counts in zip(
             starts, haplotype_blocks(rng, sizes, np.ones(samples)), strict=True
         ):
+            counts *= rng.random(samples) < 0.02 if rare else True
             causal = np.flatnonzero(effects[start : start + BLOCK])
             genetic[:] += effects[start + causal] @ counts[causal]
             counts.flat[rng.integers(counts.size, size=round(missing * counts.size))] = -127
@@ -48,12 +51,37 @@ def cohort(folder: Path, samples: int, variants: int, missing: float) -> Path:
         variants
     )
     write_table(prefix.with_suffix(".prior"), weights(table, prior))
-    first = table["position"].to_numpy()[::BLOCK]
-    regions = pd.DataFrame({"chr": "1", "start": first, "stop": first + 1000 * BLOCK})
-    write_table(prefix.with_suffix(".blocks"), regions)
+    write_table(prefix.with_suffix(".blocks"), regions(variants, BLOCK))
     return prefix
+
+
+def regions(variants: int, size: int) -> pd.DataFrame:
+    first = variant_table(variants, 1)["position"].to_numpy()[::size]
+    return pd.DataFrame({"chr": "1", "start": first, "stop": first + 1000 * size})
 
 
 def weights(table: pd.DataFrame, values: Array) -> pd.DataFrame:
     named = table.rename(columns={"id": "rsID"})[["rsID", "effect_allele", "other_allele"]]
     return named.assign(effect_weight=values.round(6))
+
+
+def dosages(prefix: Path) -> Path:
+    """A `.pgen` of that fileset, in which a third of the dosages are fractional."""
+    path, rng, bed = (
+        Path(f"{prefix}-soft.pgen"),
+        np.random.default_rng(0),
+        open_bed(f"{prefix}.bed"),
+    )
+    if path.with_suffix(".psam").exists():
+        return path
+    with pgenlib.PgenWriter(bytes(path), *bed.shape, False, dosage_present=True) as out:
+        for start in range(0, bed.sid_count, 500):
+            counts = bed.read(np.s_[:, start : start + 500]).T
+            doubt = rng.beta(1, 8, counts.shape) * (rng.random(counts.shape) < 1 / 3)
+            toward = np.where(counts == 1, rng.choice([-1, 1], counts.shape), 1 - counts)
+            values = np.nan_to_num(counts + toward * doubt, nan=-9)
+            out.append_dosages_batch(np.ascontiguousarray(values))
+    variants = {"#CHROM": bed.chromosome, "POS": bed.bp_position, "ID": bed.sid}
+    write_table(path.with_suffix(".pvar"), pd.DataFrame(variants).assign(REF="G", ALT="A"))
+    write_table(path.with_suffix(".psam"), pd.DataFrame({"#FID": bed.fid, "IID": bed.iid}))
+    return path

@@ -1,4 +1,4 @@
-"""The GWAS and scoring against plink2, and conversion, as whole commands on one core."""
+"""The GWAS and scoring against plink2, and conversion against plink2zarr, as whole commands on one core."""
 
 import shutil
 from pathlib import Path
@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
+import gptl_dask
 from benchmarks import inputs
 from benchmarks.cohorts import variant_table
 from benchmarks.timing import Cost, agree, command, gptl, report
@@ -15,10 +16,12 @@ from gptl_dask.formats.output import write_table
 SAMPLES, VARIANTS = 100_000, 90_000
 
 
-def plink2(prefix: Path, out: str, *words: object) -> Cost | None:
+def plink2(prefix: Path, out: str, *words: object, threads: int = 1) -> Cost | None:
     if not shutil.which("plink2"):
         return None
-    return command("plink2", "--bfile", prefix, "--threads", 1, "--out", f"{out}/plink", *words)
+    return command(
+        "plink2", "--bfile", prefix, "--threads", threads, "--out", f"{out}/plink", *words
+    )
 
 
 def tables(prefix: Path) -> list[object]:
@@ -73,8 +76,14 @@ def score(folder: Path) -> None:
 
 
 def convert(folder: Path) -> None:
-    prefix = inputs.cohort(folder, SAMPLES, VARIANTS, 0.005)
-    with TemporaryDirectory(dir=folder) as out:
-        report(
-            "Convert", gptl("convert", prefix, "--threads", 1, "--out", f"{out}/g.zarr", repeats=2)
-        )
+    for variants in 5000, VARIANTS:
+        prefix, theirs = inputs.cohort(folder, SAMPLES, variants, 0.005), None
+        with TemporaryDirectory(dir=folder) as out:
+            stores = f"{out}/g.zarr", f"{out}/g.vcz"
+            ours = gptl("convert", prefix, "--threads", 1, "--out", stores[0], repeats=2)
+            if shutil.which("plink2zarr"):
+                theirs = command("plink2zarr", "convert", "-Q", prefix, stores[1])
+                some = pd.read_table(prefix.with_suffix(".prior"))[-3000:]
+                own, peer = (gptl_dask.score(store, some).iloc[:, -1] for store in stores)
+                agree("Convert", (own - peer).abs().max(), 1e-9)
+        report(f"Convert {SAMPLES:,} × {variants:,}", ours, "plink2zarr", theirs)

@@ -1,4 +1,4 @@
-"""Each solver through the array API on one core, against the GPTL R package.
+"""Each solver through the array API on one core, against the GPTL R package and skglm.
 
 Both start from a matrix that is already in their own format.
 """
@@ -7,14 +7,17 @@ import os
 import shutil
 import subprocess
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import gptl_dask as gptl
 from benchmarks.cohorts import haplotype_blocks
 from benchmarks.timing import Cost, agree, call, report
+from gptl_dask.kernels.elastic_net import TOLERANCE
 from gptl_dask.types import Array
 
 SAMPLES = 5000
@@ -33,6 +36,38 @@ def _r_package(arrays: dict[str, Array], *arguments: int) -> dict[str, Array]:
             words, check=True, capture_output=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}
         )
         return {path.stem: np.fromfile(path) for path in Path(folder).glob("*.out")}
+
+
+def _skglm(x: Array, y: Array, prior: Array, blocks: int, ours: gptl.Solutions) -> Cost | None:
+    """Its Gram solver down our path with warm starts, to our tolerance, given each block's X'X."""
+    if not find_spec("skglm"):
+        return None
+    from skglm.penalties import L1_plus_L2
+    from skglm.solvers.gram_cd import _gram_cd_epoch
+    from skglm.utils.jit_compilation import compiled_clone
+
+    # `GramCD.solve` would compute X'X again for every λ, so its epochs are called here.
+    grams, pulls = [each @ each.T for each in np.split(x, blocks)], x @ (y - prior @ x)
+    penalties = [setting["lambda"] for setting in ours.settings]
+    found, penalty = np.zeros_like(ours.effects), compiled_clone(L1_plus_L2(1.0, 0.5))
+
+    def path() -> None:
+        for gram, pull, out in zip(
+            grams, np.split(pulls, blocks), np.split(found, blocks), strict=True
+        ):
+            effects, gradient = np.zeros(len(pull)), -pull
+            for k in np.argsort(penalties)[::-1]:
+                penalty.alpha = penalties[k]
+                while (
+                    _gram_cd_epoch(gram.T, effects, gradient, penalty, False).max()
+                    > TOLERANCE * penalties[k] / 2
+                ):
+                    pass
+                out[:, k] = effects
+
+    cost, scores = call(path, 1), (ours.effects.T - prior) @ x
+    agree("Elastic net", np.linalg.norm(found.T @ x - scores) / np.linalg.norm(scores), 1e-2)
+    return cost
 
 
 def _compare(blocks: int, size: int, sweeps: int) -> None:
@@ -70,12 +105,11 @@ def _compare(blocks: int, size: int, sweeps: int) -> None:
         if name == "gdes" and theirs:
             error = np.linalg.norm(run().effects[:, -1] - peer[name][1:])
             agree(title, error / np.linalg.norm(peer[name][1:] - prior), 1e-4)
-        report(
-            f"{title}, {blocks} × {size}",
-            call(run, 10 if name in {"gdes", "ridge"} else 3),
-            "GPTL in R",
-            theirs,
-        )
+        ours, title = call(run, 3 if name == "bmm" else 10), f"{title}, {blocks} × {size}"
+        report(title, ours, "GPTL in R", theirs)
+        if name == "net":
+            with threadpool_limits(1):
+                report(title, ours, "skglm", _skglm(x, y, prior, blocks, run()))
 
 
 def solvers(folder: Path) -> None:

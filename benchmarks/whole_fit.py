@@ -1,35 +1,47 @@
-"""The whole of `gptl fit`, from a `.bed`, with the GPTL methods over their default grids."""
+"""The whole of `gptl fit`, from a `.bed`, with GDES, ridge and BMM over their default grids."""
 
+import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from benchmarks import inputs
-from benchmarks.passes import tables
-from benchmarks.scale import PAPERS
-from benchmarks.timing import gptl, report
+from benchmarks.passes import plink2, tables
+from benchmarks.scale import HELD_OUT, NO_SAMPLER
+from benchmarks.timing import Cost, gptl, report
+
+_METHODS = [*NO_SAMPLER, "--method", "bmm"]
+
+
+def _fit(prefix: Path, *more: object, repeats: int = 1) -> Cost:
+    with TemporaryDirectory(dir=prefix.parent) as out:
+        given = ["--genotypes", prefix, *tables(prefix), "--prior", prefix.with_suffix(".prior")]
+        return gptl("fit", *given, *more, "--memory", "4GB", "--out", out, repeats=repeats)
 
 
 def fit(folder: Path) -> None:
-    prefix = inputs.cohort(folder, 20_000, 500_000, 0.005)
-    splits = {
-        "tuning and test sets": ["--tune-fraction", 0.1, "--test-fraction", 0.1],
-        "default tuning": [],
-        "5 folds and a test set": ["--test-fraction", 0.1],
-    }
-    for name, options in splits.items():
-        with TemporaryDirectory(dir=folder) as out:
-            prior = ["--prior", prefix.with_suffix(".prior")]
-            cost = gptl(
-                "fit",
-                "--genotypes",
-                prefix,
-                *tables(prefix),
-                *prior,
-                *options,
-                *PAPERS,
-                "--threads",
-                2,
-                "--out",
-                out,
-            )
-        report(f"Fit on two cores, {name}", cost)
+    """On two cores."""
+    prefix = inputs.cohort(folder, 50_000, 1_000_000, 0.005)
+    with TemporaryDirectory(dir=folder) as out:
+        theirs = plink2(prefix, out, *tables(prefix), "--glm", "hide-covar", "omit-ref", threads=2)
+    ours = _fit(prefix, *HELD_OUT, *_METHODS, "--threads", 2)
+    report("The whole fit", ours, "plink2 --glm", theirs)
+    report("The same with auto", _fit(prefix, *HELD_OUT, "--threads", 2), "plink2 --glm", theirs)
+    folds = _fit(prefix, "--folds", 5, "--test-fraction", 0.1, *_METHODS, "--threads", 2)
+    report("With five folds and a refit", folds, "one tuning set", ours)
+
+
+def threads(folder: Path) -> None:
+    prefix = inputs.cohort(folder, 100_000, 90_000, 0.005)
+    one, two = (_fit(prefix, *HELD_OUT, *_METHODS, "--threads", count) for count in (1, 2))
+    report("The whole fit on two threads", two, "one thread", one)
+
+
+def small(folder: Path) -> None:
+    prefix = inputs.cohort(folder, 1000, 2000, 0.005)
+    report("gptl --help", gptl("--help", repeats=5))
+    with TemporaryDirectory(dir=folder) as empty, patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
+        report("1,000 × 2,000, auto, with compilation", _fit(prefix, *HELD_OUT))
+        report("The same, compiled", _fit(prefix, *HELD_OUT, repeats=3))
+        report("GDES, ridge and BMM", _fit(prefix, *HELD_OUT, *_METHODS, repeats=3))
+        report("auto, with five folds and a refit", _fit(prefix, repeats=2))

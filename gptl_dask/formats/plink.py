@@ -32,7 +32,7 @@ class _Bed:
         if len(records) <= reach < 2 * len(records):
             # A read for each gap would cost more than the rows in the gaps.
             whole = np.arange(records.min(), records.max() + 1)
-            return self.read(whole, alleles)[records - whole[0]]
+            return np.asarray(self.read(whole, alleles)[records - whole[0]])
         out = np.empty((len(records), -(-self.n_samples // 4)), np.uint8)
         with Path(self.stamp.path).open("rb") as file:
             for a, b in spans(records):

@@ -14,6 +14,7 @@ import numpy as np
 from gptl_dask.execution.executor import Executor
 from gptl_dask.execution.values import add, keep, recall
 from gptl_dask.execution.workers import check_wanted
+from gptl_dask.kernels.buffers import SMALL
 from gptl_dask.methods.base import Candidates, Piece, Problem, Rounds, RunSolver
 from gptl_dask.methods.jobs import Job, Sink, Solved, stream
 from gptl_dask.methods.joint import JointSolver
@@ -43,10 +44,16 @@ class _Run:
     ld: LdSource
     key: tuple[int, ...]
     vectors: _Vectors | Path  # A file, once the first round has written it.
+    keeps_ld: bool = False  # Whether that round also writes X'X, ready for the others.
 
     @property
     def cores(self) -> slice:
         return self.segments.cores(self.indices)
+
+    def later(self, home: Path) -> "_Run":
+        """After the first round. Sending the vectors in every round would hold up a cluster."""
+        ld = scratch.KeptLd(home / f"{self.indices[0]}.xx") if self.keeps_ld else self.ld
+        return replace(self, ld=ld, vectors=home / str(self.indices[0]))
 
     def _pieces(self, vectors: _Vectors) -> Iterator[tuple[int, Piece]]:
         segments, own = self.segments, slice(self.indices.start, self.indices.stop)
@@ -122,6 +129,11 @@ def _one_round(
 ) -> tuple[dict[int, Any], dict[int, Any]]:
     """Each round has its own folder of states, so a task that runs twice finds its input intact."""
     name, last = str(run.indices[0]), not isinstance(after, Path)
+    if not (before or last):
+        keep(home / name, run.vectors)
+        if isinstance(kept := run.later(home).ld, scratch.KeptLd):
+            kept.write(list(run.ld.load(run.segments, run.indices)))
+            run = replace(run, ld=kept)
     saved = iter(scratch.load(before / name) if before else ())
     old = {
         number: iter(np.split(next(saved), next(saved)[:-1]) if each.turn else ())
@@ -139,8 +151,6 @@ def _one_round(
         totals[number] = add(totals[number], summary)
     if not isinstance(after, Path):
         return totals, after({n: np.concatenate(states.pop(n), axis=-1) for n in turns})
-    if before is None:
-        keep(home / name, run.vectors)
     flat = [(np.concatenate(own), np.cumsum(list(map(len, own)))) for own in states.values()]
     scratch.save(after / name, *chain(*flat))
     return totals, {}
@@ -170,6 +180,9 @@ def _solve_together(
     runs, sunk, before = _runs_of(job.problem, solvers), dict[int, Any](), None
     shared = {number: solver.start() for number, solver in solvers.items()}
     rounds = max(solver.rounds for solver in solvers.values())
+    sizes = [4 * sum(size**2 for size in run.segments.sizes_of(run.indices)) for run in runs]
+    if rounds > 2 and executor.has_room(2 * sum(sizes)):
+        runs = [replace(r, keeps_ld=size <= SMALL) for r, size in zip(runs, sizes, strict=True)]
     home = executor.place(runs) if rounds > 1 else Path()
     for left in range(rounds, 0, -1):
         if 1 < left < rounds and all(s.settled(shared[n]) for n, s in solvers.items()):
@@ -189,8 +202,7 @@ def _solve_together(
         if before:
             shutil.rmtree(before, ignore_errors=True)
         elif after:
-            # Sending them in every round would hold up a large cluster.
-            runs = [replace(run, vectors=home / str(run.indices[0])) for run in runs]
+            runs = [run.later(home) for run in runs]
         before = after
         for number, total in totals.items():
             if total is not None:

@@ -136,12 +136,12 @@ def solving(size: Size, plan: Plan, held: int | None) -> Cost:
     rounds = rounds if plan.takes_rounds and runs > 1 else 1
     cost = Cost(
         task=12 * candidates * max(RUN, size.largest) + _MAPPED * (size.largest > RUN),
-        read=rounds * (4 * size.entries + size.variants * _STATES / 4),
+        read=rounds * (8 * size.entries + size.variants * _STATES / 4),
         sent=size.variants * (12 + 32 * plan.learns),
         tasks=rounds * runs,
         steps=rounds,
         seconds=size.variants * sweeps * (_SWEEP_VARIANT + _SWEEP_ENTRY * size.block)
-        + rounds * size.entries * _ENTRY,
+        + (1 + rounds / 8) * size.entries * _ENTRY,
     )
     if passes := sum(entry.method.passes for entry in plan.entries) * (not dense):
         cost += repeated(multiplying(size) + scoring(size, size.samples, LANES), passes)
@@ -161,7 +161,7 @@ def fitting(size: Size, plan: Plan, folds: int, held: int, *, refit: bool, prior
     return cost + Cost(
         tables=size.variants * _VECTORS * (1 + splits + priors),
         disk=size.variants * _STATES,
-        cache=4 * splits * size.entries,
+        cache=(4 * splits + 8) * size.entries,
         serial=(2 + 2 * priors) * _TABLE_ROW * size.variants,
     )
 
