@@ -1,4 +1,4 @@
-"""The GWAS and scoring against plink2, and conversion against plink2zarr, as whole commands on one core."""
+"""The GWAS, scoring and conversion, as whole commands on one core."""
 
 import shutil
 from pathlib import Path

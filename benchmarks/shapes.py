@@ -41,15 +41,17 @@ def _cases(folder: Path, out: Path) -> Iterator[tuple[str, dict[str, object]]]:
     yield "Dosages", usual | {"genotypes": inputs.dosages(prefix)}
     yield "Five folds", usual | {"tune_fraction": None}
     noise = np.random.default_rng(0).standard_normal((SIDE, 49))
-    write_table(out / "traits", people.join(pd.DataFrame(noise).add_prefix("t")))
-    yield "50 traits", usual | {"pheno": out / "traits", "prior": None}
+    write_table(out / "traits", people := people.join(pd.DataFrame(noise).add_prefix("t")))
+    yield "50 traits", usual | {"pheno": out / "traits", "trait": [*people][2:], "prior": None}
 
 
 def _times(command: str, options: dict[str, object], out: Path) -> str:
     given = {name: value for name, value in options.items() if value is not None}
     given |= {"threads": 1, "out": out / command}
     words = [
-        word for name, value in given.items() for word in (f"--{name.replace('_', '-')}", value)
+        f"--{name.replace('_', '-')}={each}"
+        for name, value in given.items()
+        for each in (value if isinstance(value, list) else [value])
     ]
     whole, start = gptl(command, *words).seconds, time.perf_counter()
     getattr(gptl_dask, command)(**given)

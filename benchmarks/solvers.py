@@ -47,14 +47,13 @@ def _skglm(x: Array, y: Array, prior: Array, blocks: int, ours: gptl.Solutions) 
     from skglm.utils.jit_compilation import compiled_clone
 
     # `GramCD.solve` would compute X'X again for every λ, so its epochs are called here.
-    grams, pulls = [each @ each.T for each in np.split(x, blocks)], x @ (y - prior @ x)
+    grams = np.array([each @ each.T for each in np.split(x, blocks)])
+    pulls = (x @ y).reshape(blocks, -1) - np.vecdot(grams, prior.reshape(blocks, 1, -1))
     penalties = [setting["lambda"] for setting in ours.settings]
     found, penalty = np.zeros_like(ours.effects), compiled_clone(L1_plus_L2(1.0, 0.5))
 
     def path() -> None:
-        for gram, pull, out in zip(
-            grams, np.split(pulls, blocks), np.split(found, blocks), strict=True
-        ):
+        for gram, pull, out in zip(grams, pulls, np.split(found, blocks), strict=True):
             effects, gradient = np.zeros(len(pull)), -pull
             for k in np.argsort(penalties)[::-1]:
                 penalty.alpha = penalties[k]

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from gptl_dask.errors import GptlError, examples
 from gptl_dask.formats.samples import SampleTable, TableSource, read_samples, split_options
-from gptl_dask.formats.table import Table, from_frame
+from gptl_dask.formats.table import Table, among, from_frame
 from gptl_dask.formats.text import read_table
 from gptl_dask.types import Ints
 from gptl_dask.variants.table import BLANK
@@ -56,7 +56,7 @@ def _from_pairs(table: Table, samples: pd.DataFrame) -> Ints:
         ends.append(SampleTable(table, iid, table.find("fid" + side), None))
     # Ungenotyped people stay in the graph: two children of one such parent are related.
     keys = [end.keys(samples) for end in ends]
-    if len(table) and not any(own.isin(theirs).any() for own, theirs in keys):
+    if len(table) and not any(among(own, theirs).any() for own, theirs in keys):
         ends[0].check_overlap(*keys[0])
     nodes = []
     for own, theirs in keys:
@@ -95,7 +95,7 @@ def read_groups(source: TableSource, samples: pd.DataFrame) -> Ints:
         )
     if not found.table.has_header and label == found.fid:
         cells = found.table.cells
-        if cells[label].isin(samples["IID"]).all() and not cells[label].isin(samples["FID"]).all():
+        if among(cells[label], samples["IID"]).all() > among(cells[label], samples["FID"]).all():
             raise GptlError(
                 f"{found.table.name} needs a header: IID1 IID2 for pairs, or IID family."
             )

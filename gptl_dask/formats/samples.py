@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from gptl_dask.errors import GptlError, examples
-from gptl_dask.formats.table import Table, from_frame, plain
+from gptl_dask.formats.table import Table, among, from_frame, plain
 from gptl_dask.formats.text import read_table
 from gptl_dask.types import Bools, Ints, StrPath
 
@@ -49,7 +49,7 @@ class SampleTable:
                 samples["FID"] + " " + samples["IID"]
             )
         problem = "is the IID of several genotyped samples. Add an FID column."
-        self.table.refuse(self.iid, own["IID"].isin(samples["IID"][repeated]), problem)
+        self.table.refuse(self.iid, among(own["IID"], samples["IID"][repeated]), problem)
         return pd.Index(own["IID"]), pd.Index(samples["IID"])
 
     def join(self, samples: pd.DataFrame) -> Ints:
@@ -63,7 +63,7 @@ class SampleTable:
     def check_overlap(
         self, own: "pd.Index[str]", theirs: "pd.Index[str]", *, may_miss: bool = False
     ) -> None:
-        unknown = own[~own.isin(theirs)]
+        unknown = own[~among(own, theirs)]
         if len(unknown) == len(own) and not may_miss:
             remedy = "To join on another column, write FILE:id=COLUMN."
             if not self.table.has_header:
@@ -155,4 +155,4 @@ def read_set(
     table = read_samples(source, name, may_be_empty=may_miss)
     own, theirs = table.keys(samples)
     table.check_overlap(own, theirs, may_miss=may_miss)
-    return np.asarray(theirs.isin(own))
+    return among(theirs, own)

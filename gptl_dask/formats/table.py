@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,22 @@ def plain(name: str) -> str:
     return re.sub(r"[\s.-]", "_", name.strip().lower())
 
 
+def among(text: Any, others: Any) -> Bools:
+    """`isin` for two columns of text, where pandas would loop over the second in Python."""
+    return np.asarray(pc.is_in(*(pa.array(each, pa.large_string()) for each in (text, others))))
+
+
 def _parsed(text: "pd.Series[str]") -> Floats:
     return np.asarray(pc.cast(pa.array(text), pa.float64())).copy()
+
+
+def _all_finite(text: "pd.Series[str]") -> Floats | None:
+    """The numbers, if the column has nothing else."""
+    with suppress(pa.ArrowInvalid):
+        _parsed(text.iloc[:: max(len(text) // 100, 1)])  # Failing on all of it is slow.
+        if np.isfinite(values := _parsed(text)).all():
+            return values
+    return None
 
 
 def _infinite(text: "pd.Series[str]") -> Bools:
@@ -79,6 +94,8 @@ class Table:
 
     def numeric(self, column: str) -> Bools:
         """Where a cell looks like a number, with either decimal mark."""
+        if _all_finite(self.cells[column]) is not None:
+            return np.ones(len(self), bool)
         return self._spelled(column).str.fullmatch(_NUMBER).to_numpy(bool)
 
     def _spelled(self, column: str) -> "pd.Series[str]":
@@ -87,10 +104,8 @@ class Table:
     def numbers(self, column: str, *, finite: bool = True) -> Floats:
         """With NaN for a blank."""
         text, problem = self.cells[column], "is not a finite number. Correct it, or remove the row."
-        with suppress(pa.ArrowInvalid):
-            _parsed(text.iloc[:: max(len(text) // 100, 1)])  # Failing on all of it is slow.
-            if np.isfinite(values := _parsed(text)).all():
-                return values
+        if (values := _all_finite(text)) is not None:
+            return values
         blank = self.blank(column)
         try:
             values = _parsed(text.where(~blank))

@@ -15,6 +15,7 @@ from gptl_dask.formats.genotypes import Genotypes
 from gptl_dask.formats.phenotypes import Covariates, is_binary, read_covariates, read_traits
 from gptl_dask.formats.regions import read_variant_ids
 from gptl_dask.formats.samples import SampleSet, TableSource, read_set
+from gptl_dask.formats.table import among
 from gptl_dask.passes.design import Design, make_design, orthonormal_basis, project_out
 from gptl_dask.passes.moments import Moments, moments
 from gptl_dask.passes.panel import Panel
@@ -211,7 +212,7 @@ def extracted(variants: pd.DataFrame, extract: VariantSet | None) -> Bools:
     if extract is None:
         return np.ones(len(variants), bool)
     ids = read_variant_ids(extract)
-    wanted = variants["id"].isin(ids).to_numpy()
+    wanted = among(variants["id"], ids)
     if not wanted.any():
         raise GptlError(
             f"--extract names no variant of the data. It has {examples(ids)}, and the data have "
