@@ -110,6 +110,16 @@ def test_scores_use_stored_frequencies_for_missing_calls_and_absent_variants(stu
     assert_allclose(gptl.score(prefix, first, keep=["p00003"])["weights"], found["first"][3])
 
 
+def test_tables_scored_together_equal_each_by_itself(study):
+    first = weights_frame(study.variants, study.prior)
+    swapped = first.assign(effect_allele=first["other_allele"], other_allele=first["effect_allele"])
+    tables = [first, first.assign(effect_weight=-1.5), swapped, swapped[::-1], first[5:]]
+    some = study.variants["id"][::2].tolist()
+    together = gptl.score(study.genotypes, tables, extract=some).iloc[:, 2:]
+    apart = [gptl.score(study.genotypes, each, extract=some).iloc[:, 2] for each in tables]
+    assert_allclose(together.T, apart, atol=1e-9)
+
+
 def test_scores_of_extracted_parts_add_up_to_the_whole(study):
     weights = weights_frame(study.variants, study.prior).assign(allelefrequency_effect=0.3)
     parts = [

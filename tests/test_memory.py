@@ -42,7 +42,8 @@ def test_an_allowance_is_given_back(tmp_path, monkeypatch):
     monkeypatch.setattr(buffers, "SMALL", 0)
     with buffers.allowing(lambda: 1000, tmp_path):
         first, second = buffers.zeros(200), buffers.zeros(200)
-        assert (first.flags.owndata, second.flags.owndata, buffers.left()) == (True, False, 200)
+        assert (first.base.flags.owndata, second.base.flags.owndata) == (True, False)
+        assert (first.ctypes.data % 64, buffers.left()) == (0, 200)
         del first
         assert buffers.left() == 1000
 

@@ -120,10 +120,11 @@ def test_the_512_bit_kernels_give_the_same_answers(tmp_path):
     script = (
         "import sys, pytest, gptl_dask.kernels.simd as simd;"
         "simd.REGISTER = 96 - simd.REGISTER;"
-        "sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider', '-k', 'each_folds', sys.argv[1]]))"
+        "sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider', *sys.argv[1:]]))"
     )
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    words = [sys.executable, "-c", script, __file__]
+    files = __file__, Path(__file__).with_name("test_samplers.py")
+    words = [sys.executable, "-c", script, "-k", "each_folds or test_learned_variances", *files]
     done = subprocess.run(
         words, env=environment, cwd=Path(__file__).parents[1], capture_output=True, text=True
     )

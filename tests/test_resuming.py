@@ -102,10 +102,11 @@ def test_a_damaged_draft_is_never_published(wide, tmp_path, damage):
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
 
 
-def test_work_that_is_damaged_during_a_run_is_an_error(wide, tmp_path):
+@pytest.mark.parametrize(("turn", "files"), [(1, "0/xx/0/c/0"), (2, "0.xx")])
+def test_work_that_is_damaged_during_a_run_is_an_error(wide, tmp_path, turn, files):
     def damage(label, number):
-        if (label, number) == ("Fitting, round 2 of 12", 0):
-            flip_a_bit(next(tmp_path.glob(".gptl-*/work/*/0/xx/0/c/0")))
+        if (label, number) == (f"Fitting, round {turn} of 12", 0):
+            flip_a_bit(next(tmp_path.glob(f".gptl-*/work/*/{files}")))
 
     with (
         watching(damage),

@@ -169,6 +169,9 @@ def test_effects_that_run_away_on_a_small_panel_are_refused():
     beta = x.T @ y / (x * x).sum(axis=0)
     xx, xy = gptl.get_ss(np.corrcoef(x[:60].T), beta, np.full(100, 0.5), 2000)
     with pytest.raises(gptl.GptlError, match="diverge"):
+        gptl.bmm(xx, xy, prior, yy=y @ y, n=2000, r2=0.5)
+    # With learned variances the chain is chaotic, so rounding decides which check stops it.
+    with pytest.raises(gptl.GptlError, match=r"diverge|did not converge"):
         gptl.bmm(xx, xy, prior, yy=y @ y, n=2000)
 
 

@@ -22,6 +22,7 @@ import gptl_dask as gptl
 import twins
 from conftest import absent
 from faults import stop_at, watching
+from gptl_dask.stores import scratch
 from made import BLOCK
 
 VERSIONS = sorted((Path(__file__).parent / "stores").iterdir())
@@ -280,3 +281,18 @@ def test_a_store_by_url_resumes_and_overwrites_nothing(bucket, cli, wide, study,
     assert "c/1/0 is missing" in cli.refuses("info", url, "--verify")
     assert "does not exist" in cli.refuses("info", "s3://stores/none")
     assert "Only a store" in cli.refuses("gwas", *study.words(), "--out", "s3://stores/gwas.tsv")
+
+
+def test_work_files_keep_every_layout_and_show_any_damage(tmp_path):
+    grid, path = np.arange(24.0).reshape(4, 6), tmp_path / "file"
+    arrays = [grid, grid.T, grid[::2, ::3], grid[:0], grid > 7, np.array(3), np.array(["ab", "c"])]
+    scratch.save(path, *arrays)
+    for found, array in zip(scratch.load(path), arrays, strict=True):
+        assert_array_equal(found, array, strict=True)
+        assert (found.flags.fnc, found.ctypes.data % 64) == (array.flags.fnc, 0)
+    data = path.read_bytes()
+    flipped = [data[:k] + bytes([data[k] ^ 1]) + data[k + 1 :] for k in range(0, len(data), 7)]
+    for damaged in b"", bytes(8), bytes(len(data)), data[:-1], data + b"x", *flipped:
+        path.write_bytes(damaged)
+        with pytest.raises(gptl.GptlError, match="damaged"):
+            scratch.load(path)
