@@ -14,7 +14,7 @@ from scipy import stats
 import gptl_dask as gptl
 
 SHARED = Path(os.environ.get("SHARED", "../shared"))
-_FIRST_SEED = 201  # The ensemble was developed on earlier ones.
+_FIRST_SEED = 201  # The ensemble was developed on other splits of the same plants.
 _PAPERS = ["target_only", "gdes", "pr", "bmm"]
 _WHEAT_SPLITS, _RICE_SPLITS, _THINNING = 48, 2, 8
 

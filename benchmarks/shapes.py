@@ -33,11 +33,9 @@ def _cases(folder: Path, out: Path) -> Iterator[tuple[str, dict[str, object]]]:
         write_table(out / "blocks", inputs.regions(SIDE, size))
         yield f"Blocks of {size:,}", usual | {"blocks": out / "blocks"}
     people = pd.read_table(prefix.with_suffix(".pheno"))
-    write_table(out / "keep", people[["FID", "IID"]])
-    yield (
-        "10,000 of 100,000",
-        _options(inputs.cohort(folder, 100_000, SIDE, 0.01)) | {"keep": out / "keep"},
-    )
+    large = inputs.cohort(folder, 100_000, SIDE, 0.01)
+    write_table(out / "keep", pd.read_table(large.with_suffix(".pheno")).iloc[::10, :2])
+    yield "10,000 of 100,000", _options(large) | {"keep": out / "keep"}
     yield "Dosages", usual | {"genotypes": inputs.dosages(prefix)}
     yield "Five folds", usual | {"tune_fraction": None}
     noise = np.random.default_rng(0).standard_normal((SIDE, 49))
@@ -63,6 +61,7 @@ def shapes(folder: Path) -> None:
     logging.disable(logging.WARNING)
     print("Seconds through the API (and for the whole command)")
     with TemporaryDirectory(dir=folder) as scratch:
+        gptl_dask.fit(**_options(inputs.cohort(folder, SIDE, SIDE, 0)))  # Loads the kernels.
         for name, fit in _cases(folder, Path(scratch)):
             stats = fit | {"prior": None, "tune_fraction": None}
             jobs = {"gwas": stats | {"blocks": None}, "stats": stats}

@@ -52,19 +52,20 @@ def _skglm(x: Array, y: Array, prior: Array, blocks: int, ours: gptl.Solutions) 
     penalties = [setting["lambda"] for setting in ours.settings]
     found, penalty = np.zeros_like(ours.effects), compiled_clone(L1_plus_L2(1.0, 0.5))
 
-    def path() -> None:
+    def path(greedy: bool) -> None:
         for gram, pull, out in zip(grams, pulls, np.split(found, blocks), strict=True):
             effects, gradient = np.zeros(len(pull)), -pull
             for k in np.argsort(penalties)[::-1]:
                 penalty.alpha = penalties[k]
                 while (
-                    _gram_cd_epoch(gram.T, effects, gradient, penalty, False).max()
+                    _gram_cd_epoch(gram.T, effects, gradient, penalty, greedy).max()
                     > TOLERANCE * penalties[k] / 2
                 ):
                     pass
                 out[:, k] = effects
 
-    cost, scores = call(path, 1), (ours.effects.T - prior) @ x
+    costs = [call(partial(path, greedy), 2) for greedy in (False, True)]
+    cost, scores = min(costs, key=lambda each: each.seconds), (ours.effects.T - prior) @ x
     agree("Elastic net", np.linalg.norm(found.T @ x - scores) / np.linalg.norm(scores), 1e-2)
     return cost
 

@@ -159,14 +159,15 @@ def test_joint_finds_the_target_s_own_tags_near_a_source_s_hits(traits, tmp_path
 
 
 def test_the_ensemble_leans_on_bmm_where_no_effect_stands_out(traits):
-    def leader(chance):
+    def shares(chance):
         effects = traits.effects(chance, 0.5)
         prior = weights_frame(traits.study.variants, effects + traits.effects(1, 0.5))
         given = {"prior": prior, "ensemble": True, "tune_fraction": 0.05}
-        weights = traits.fit(traits.pheno(effects), "auto", **given)
-        return max(["adaptive", "bmm"], key=weights.run["ensemble"].get)
+        return traits.fit(traits.pheno(effects), "auto", **given).run["ensemble"]
 
-    assert [leader(0.002), leader(1)] == ["adaptive", "bmm"]
+    sparse, even = shares(0.002), shares(1)
+    assert sparse["adaptive"] > 3 * sparse["bmm"]
+    assert even["bmm"] > 3 * max(even["adaptive"], even["target_only"])
 
 
 def test_one_large_effect_shows_a_source_with_the_wrong_allele(study, tmp_path, caplog):

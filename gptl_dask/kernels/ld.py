@@ -26,6 +26,10 @@ class Ld(NamedTuple):
     implicit: bool
 
 
+def most_bytes(size: int) -> int:
+    return 4 * (size + PANEL) * (size + 16 + PANEL)
+
+
 def _blank(size: int, width: int, implicit: bool) -> Ld:
     rows = -(-size // PANEL) * PANEL
     matrix = buffers.zeros(rows, -(-width // 16) * 16)

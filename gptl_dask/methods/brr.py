@@ -55,6 +55,7 @@ class Brr(Bmm):
     name = "brr"
     transfers = False
     takes_rounds = False
+    standing = 0, 0
     parameters = Bmm.parameters | {
         "r2": Parameter("between 0 and 1, or auto", lambda x: 0 < x < 1, learnable=True)
     }

@@ -15,6 +15,7 @@ from gptl_dask.execution.executor import Executor
 from gptl_dask.execution.values import add, keep, recall
 from gptl_dask.execution.workers import check_wanted
 from gptl_dask.kernels.buffers import SMALL
+from gptl_dask.kernels.ld import most_bytes
 from gptl_dask.methods.base import Candidates, Piece, Problem, Rounds, RunSolver
 from gptl_dask.methods.jobs import Job, Sink, Solved, stream
 from gptl_dask.methods.joint import JointSolver
@@ -180,8 +181,8 @@ def _solve_together(
     runs, sunk, before = _runs_of(job.problem, solvers), dict[int, Any](), None
     shared = {number: solver.start() for number, solver in solvers.items()}
     rounds = max(solver.rounds for solver in solvers.values())
-    sizes = [4 * sum(size**2 for size in run.segments.sizes_of(run.indices)) for run in runs]
-    if rounds > 2 and executor.has_room(2 * sum(sizes)):
+    sizes = [sum(map(most_bytes, run.segments.sizes_of(run.indices))) for run in runs]
+    if rounds > 2 and sum(sizes) < shutil.disk_usage(executor.folder).free / 4:
         runs = [replace(r, keeps_ld=size <= SMALL) for r, size in zip(runs, sizes, strict=True)]
     home = executor.place(runs) if rounds > 1 else Path()
     for left in range(rounds, 0, -1):

@@ -133,10 +133,11 @@ def choose(
 
 
 def evenness(judge: Judge, sparse: Floats, even: Floats) -> float:
-    """From 0 to 1: how far the best of the first scores is just the best of the second."""
-    pair = np.column_stack([own[:, best_candidate(judge, own)] for own in (sparse, even)])
-    correlation = judge.gram(pair)[0, 1] / (judge.norms(pair).prod() or np.inf)
-    return float(np.interp(correlation, _ALIKE, (0, 1)))
+    """From 0 to 1: how far the sparse score is just one of the others. The trait has no part."""
+    both = np.hstack([sparse, even])
+    norms = judge.norms(both)
+    correlations = judge.gram(both)[0] / np.where(norms[0] * norms > 0, norms[0] * norms, np.inf)
+    return float(np.interp(correlations[1:].max(), _ALIKE, (0, 1)))
 
 
 def for_refit(

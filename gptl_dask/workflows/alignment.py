@@ -227,7 +227,10 @@ class Matcher:
         frequency: Callable[[Ints], Floats] | None = None,
         best: _Best | None = None,
     ) -> Aligned:
-        """A variant of the target that is not `wanted` gets no weight, and adds no constant."""
+        """A variant of the target that is not `wanted` gets no weight, and adds no constant.
+
+        `best` is the match of these variants, if it is known already.
+        """
         frequencies = None
         if frequency and not np.isnan(weights.frequency).all():
             frequencies = lambda own, theirs: (weights.frequency[own], frequency(theirs))  # noqa: E731
