@@ -35,7 +35,7 @@ JOBS = {
         solvers.solvers,
         viprs.viprs,
         whole_fit.fit,
-        whole_fit.threads,
+        whole_fit.folds,
         whole_fit.small,
         shapes.shapes,
         limits.limits,

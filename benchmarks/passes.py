@@ -76,14 +76,13 @@ def score(folder: Path) -> None:
 
 
 def convert(folder: Path) -> None:
-    for variants in 5000, VARIANTS:
-        prefix, theirs = inputs.cohort(folder, SAMPLES, variants, 0.005), None
-        with TemporaryDirectory(dir=folder) as out:
-            stores = f"{out}/g.zarr", f"{out}/g.vcz"
-            ours = gptl("convert", prefix, "--threads", 1, "--out", stores[0], repeats=2)
-            if shutil.which("plink2zarr"):
-                theirs = command("plink2zarr", "convert", "-Q", prefix, stores[1])
-                some = pd.read_table(prefix.with_suffix(".prior"))[-3000:]
-                own, peer = (gptl_dask.score(store, some).iloc[:, -1] for store in stores)
-                agree("Convert", (own - peer).abs().max(), 1e-9)
-        report(f"Convert {SAMPLES:,} × {variants:,}", ours, "plink2zarr", theirs)
+    prefix, theirs = inputs.cohort(folder, SAMPLES, 5000, 0.005), None
+    with TemporaryDirectory(dir=folder) as out:
+        stores = f"{out}/g.zarr", f"{out}/g.vcz"
+        ours = gptl("convert", prefix, "--threads", 1, "--out", stores[0], repeats=2)
+        if shutil.which("plink2zarr"):
+            theirs = command("plink2zarr", "convert", "-Q", prefix, stores[1])
+            some = pd.read_table(prefix.with_suffix(".prior"))[-3000:]
+            own, peer = (gptl_dask.score(store, some).iloc[:, -1] for store in stores)
+            agree("Convert", (own - peer).abs().max(), 1e-9)
+    report("Convert", ours, "plink2zarr", theirs)

@@ -5,6 +5,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import pandas as pd
+
 from benchmarks import inputs
 from benchmarks.passes import plink2, tables
 from benchmarks.scale import HELD_OUT, NO_SAMPLER
@@ -26,15 +28,18 @@ def fit(folder: Path) -> None:
         theirs = plink2(prefix, out, *tables(prefix), "--glm", "hide-covar", "omit-ref", threads=2)
     ours = _fit(prefix, *HELD_OUT, *_METHODS, "--threads", 2)
     report("The whole fit", ours, "plink2 --glm", theirs)
-    report("The same with auto", _fit(prefix, *HELD_OUT, "--threads", 2), "plink2 --glm", theirs)
-    folds = _fit(prefix, "--folds", 5, "--test-fraction", 0.1, *_METHODS, "--threads", 2)
-    report("With five folds and a refit", folds, "one tuning set", ours)
 
 
-def threads(folder: Path) -> None:
-    prefix = inputs.cohort(folder, 100_000, 90_000, 0.005)
-    one, two = (_fit(prefix, *HELD_OUT, *_METHODS, "--threads", count) for count in (1, 2))
-    report("The whole fit on two threads", two, "one thread", one)
+def folds(folder: Path) -> None:
+    """On the first fifth of those variants."""
+    prefix = inputs.cohort(folder, 50_000, 1_000_000, 0.005)
+    with TemporaryDirectory(dir=folder) as out:
+        ids = pd.read_table(prefix.with_suffix(".prior"))["rsID"][:200_000]
+        Path(out, "ids").write_text("\n".join(ids), "utf-8")
+        given = [*_METHODS, "--extract", f"{out}/ids", "--test-fraction", 0.1, "--threads"]
+        one, two = (_fit(prefix, *given, count, "--tune-fraction", 0.1) for count in (1, 2))
+        report("The whole fit on two threads", two, "one thread", one)
+        report("The same", two, "five folds and a refit", _fit(prefix, *given, 2, "--folds", 5))
 
 
 def small(folder: Path) -> None:

@@ -84,7 +84,12 @@ def batches(path: StrPath) -> Iterator[tuple[Any, Ints]]:
                     f"{LONGEST_LINE:,} bytes. Is it the right file?"
                 )
             lines = slices(data, starts, stops, trim=False)
-            filled = np.flatnonzero(pc.match_substring_regex(lines, r'[^\s,;"]'))
+            # A line that starts with a letter or a digit needs no search.
+            holds = starts < stops
+            heads = data[starts[holds]]
+            doubtful = np.flatnonzero(holds)[(heads < ord("0")) | (heads == ord(";"))]
+            holds[doubtful] = pc.match_substring_regex(lines.take(doubtful), r'[^\s,;"]')
+            filled = np.flatnonzero(holds)
             if len(filled):
                 gaps = filled[-1] >= len(filled)
                 yield lines.take(filled) if gaps else lines[: len(filled)], first + filled

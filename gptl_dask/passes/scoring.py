@@ -15,7 +15,10 @@ from gptl_dask.passes.raw import RawTile
 from gptl_dask.types import Array, Floats, Ints
 
 
-def _centred(tiles: Iterable[RawTile], samples: Ints, weights: Array, mean: Floats) -> Floats:
+def _in_lanes(
+    tiles: Iterable[RawTile], samples: Ints, weights: Array, mean: Floats
+) -> tuple[Array, Floats]:
+    """The sums over z, and by how much they exceed the centred scores."""
     columns = weights.shape[1]
     out = zero_lanes(len(samples), columns, weights.dtype)
     offset = np.zeros(columns)
@@ -26,9 +29,7 @@ def _centred(tiles: Iterable[RawTile], samples: Ints, weights: Array, mean: Floa
         padded[1, : span.stop - span.start] = weights[span] * (mean[span] - 1)
         raw.add_scores(samples, to_lanes(padded[0]), to_lanes(padded[1]), out)
         offset += padded[1].sum(axis=0, dtype=np.float64)
-    scores = from_lanes(out, columns).astype(np.float64, copy=False)
-    scores -= offset
-    return scores
+    return out, offset
 
 
 def centred_scores(panel: Panel, samples: Ints, weights: Array, mean: Floats) -> Floats:
@@ -36,12 +37,13 @@ def centred_scores(panel: Panel, samples: Ints, weights: Array, mean: Floats) ->
 
     `mean` has one column, or one for each of the weights'. Sums have the weights' precision.
     """
-    return _centred(panel.tiles(), samples, weights, mean)
+    sums, offset = _in_lanes(panel.tiles(), samples, weights, mean)
+    return np.asarray(from_lanes(sums, len(offset)) - offset)
 
 
 def _score_run(
     panel: Panel, samples: Ints, weights: Floats, given: Floats, design: Design | None
-) -> Floats:
+) -> tuple[Array, Floats]:
     """Unknown means come from each tile as it is scored, so that no file is decoded twice."""
     unknown, mean = np.isnan(given), np.nan_to_num(given)
 
@@ -53,9 +55,8 @@ def _score_run(
                 np.copyto(mean[span], own[:, None], where=unknown[span])
             yield raw
 
-    scores = _centred(tiles(), samples, weights, mean)
-    scores += np.einsum("ij,ij->j", weights, np.broadcast_to(mean, weights.shape))
-    return scores
+    sums, offset = _in_lanes(tiles(), samples, weights, mean)
+    return sums, np.einsum("ij,ij->j", weights, np.broadcast_to(mean, weights.shape)) - offset
 
 
 def score_panel(
@@ -73,5 +74,6 @@ def score_panel(
         partial(_score_run, panel[run], samples, weights[run], mean[run], design)
         for run in panel.runs()
     ]
-    scores = executor.total(label, tasks)
-    return np.zeros((len(samples), weights.shape[1])) if scores is None else scores
+    if not (found := executor.total(label, tasks)):
+        return np.zeros((len(samples), weights.shape[1]))
+    return np.asarray(from_lanes(found[0], weights.shape[1]) + found[1])
