@@ -35,7 +35,6 @@ JOBS = {
         solvers.solvers,
         viprs.viprs,
         whole_fit.fit,
-        whole_fit.folds,
         whole_fit.small,
         shapes.shapes,
         limits.limits,

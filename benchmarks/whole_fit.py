@@ -22,24 +22,20 @@ def _fit(prefix: Path, *more: object, repeats: int = 1) -> Cost:
 
 
 def fit(folder: Path) -> None:
-    """On two cores."""
-    prefix = inputs.cohort(folder, 50_000, 1_000_000, 0.005)
-    with TemporaryDirectory(dir=folder) as out:
-        theirs = plink2(prefix, out, *tables(prefix), "--glm", "hide-covar", "omit-ref", threads=2)
-    ours = _fit(prefix, *HELD_OUT, *_METHODS, "--threads", 2)
-    report("The whole fit", ours, "plink2 --glm", theirs)
-
-
-def folds(folder: Path) -> None:
-    """On the first fifth of those variants."""
+    """On two cores. The comparisons use the first fifth of the variants, which is 2.5 GB."""
     prefix = inputs.cohort(folder, 50_000, 1_000_000, 0.005)
     with TemporaryDirectory(dir=folder) as out:
         ids = pd.read_table(prefix.with_suffix(".prior"))["rsID"][:200_000]
-        Path(out, "ids").write_text("\n".join(ids), "utf-8")
-        given = [*_METHODS, "--extract", f"{out}/ids", "--test-fraction", 0.1, "--threads"]
+        (part := Path(out, "ids")).write_text("\n".join(ids), "utf-8")
+        given = [*_METHODS, "--extract", part, "--test-fraction", 0.1, "--threads"]
         one, two = (_fit(prefix, *given, count, "--tune-fraction", 0.1) for count in (1, 2))
-        report("The whole fit on two threads", two, "one thread", one)
+        report("The whole fit, 50,000 × 200,000", two, "one thread", one)
+        glm = [*tables(prefix), "--extract", part, "--glm", "hide-covar", "omit-ref"]
+        # plink2 has its own threads, which those of BLAS would slow down.
+        with patch.dict(os.environ, OPENBLAS_NUM_THREADS="1"):
+            report("The same", two, "plink2 --glm", plink2(prefix, out, *glm, threads=2))
         report("The same", two, "five folds and a refit", _fit(prefix, *given, 2, "--folds", 5))
+    report("50,000 × 1,000,000", _fit(prefix, *HELD_OUT, *_METHODS, "--threads", 2))
 
 
 def small(folder: Path) -> None:
