@@ -66,7 +66,7 @@ def _show(name: str, table: pd.DataFrame) -> None:
 def crops(folder: Path) -> None:
     table = SHARED / "data/rice/RiceDiversity_44K_Phenotypes_34traits_PLINK.txt"
     traits = [name.strip() for name in pd.read_table(table).columns[2:]]
-    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with ProcessPoolExecutor() as pool:
         wheat = pd.concat(pool.map(_wheat, range(_FIRST_SEED, _FIRST_SEED + _WHEAT_SPLITS)))
         _show("Wheat splits", wheat)
         rice = [each.mean() for each in pool.map(_rice, traits) if each is not None]

@@ -25,6 +25,7 @@ from gptl_dask.workflows.plan import Plan
 HELD_OUT = ["--tune-fraction", 0.1, "--test-fraction", 0.1]
 PAPERS = [word for name in ("gdes", "pr", "bmm", "brr") for word in ("--method", name)]
 NO_SAMPLER = ["--method", "gdes", "--method", "pr", "--set", "alpha=0"]
+TRANSFER = [*NO_SAMPLER, "--method", "bmm"]
 
 
 def cohort(folder: Path, samples: int, variants: int) -> list[object]:
@@ -101,8 +102,8 @@ def variants(folder: Path) -> None:
 
 def auto(folder: Path) -> None:
     """With few samples, so that the solvers take most of the time."""
-    size, papers = (2000, 1_000_000), [*NO_SAMPLER, "--method", "bmm"]
-    theirs = _fit(folder, size, 4, *HELD_OUT, *papers, note=", GDES, ridge and BMM")
+    size = 2000, 1_000_000
+    theirs = _fit(folder, size, 4, *HELD_OUT, *TRANSFER, note=", GDES, ridge and BMM")
     ours = _fit(folder, size, 4, *HELD_OUT, note=", auto")
     print(f"  auto takes {ours.seconds / theirs.seconds:.2f} times as long")
     _fit(folder, size, 4, *HELD_OUT, "--method", "ridge", note=", LD between blocks")

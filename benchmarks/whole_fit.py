@@ -9,10 +9,8 @@ import pandas as pd
 
 from benchmarks import inputs
 from benchmarks.passes import plink2, tables
-from benchmarks.scale import HELD_OUT, NO_SAMPLER
+from benchmarks.scale import HELD_OUT, TRANSFER
 from benchmarks.timing import Cost, gptl, report
-
-_METHODS = [*NO_SAMPLER, "--method", "bmm"]
 
 
 def _fit(prefix: Path, *more: object, repeats: int = 1) -> Cost:
@@ -27,7 +25,7 @@ def fit(folder: Path) -> None:
     with TemporaryDirectory(dir=folder) as out:
         ids = pd.read_table(prefix.with_suffix(".prior"))["rsID"][:200_000]
         (part := Path(out, "ids")).write_text("\n".join(ids), "utf-8")
-        given = [*_METHODS, "--extract", part, "--test-fraction", 0.1, "--threads"]
+        given = [*TRANSFER, "--extract", part, "--test-fraction", 0.1, "--threads"]
         one, two = (_fit(prefix, *given, count, "--tune-fraction", 0.1) for count in (1, 2))
         report("The whole fit, 50,000 × 200,000", two, "one thread", one)
         glm = [*tables(prefix), "--extract", part, "--glm", "hide-covar", "omit-ref"]
@@ -35,7 +33,7 @@ def fit(folder: Path) -> None:
         with patch.dict(os.environ, OPENBLAS_NUM_THREADS="1"):
             report("The same", two, "plink2 --glm", plink2(prefix, out, *glm, threads=2))
         report("The same", two, "five folds and a refit", _fit(prefix, *given, 2, "--folds", 5))
-    report("50,000 × 1,000,000", _fit(prefix, *HELD_OUT, *_METHODS, "--threads", 2))
+    report("50,000 × 1,000,000", _fit(prefix, *HELD_OUT, *TRANSFER, "--threads", 2))
 
 
 def small(folder: Path) -> None:
@@ -44,5 +42,5 @@ def small(folder: Path) -> None:
     with TemporaryDirectory(dir=folder) as empty, patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
         report("1,000 × 2,000, auto, with compilation", _fit(prefix, *HELD_OUT))
         report("The same, compiled", _fit(prefix, *HELD_OUT, repeats=3))
-        report("GDES, ridge and BMM", _fit(prefix, *HELD_OUT, *_METHODS, repeats=3))
+        report("GDES, ridge and BMM", _fit(prefix, *HELD_OUT, *TRANSFER, repeats=3))
         report("auto, with five folds and a refit", _fit(prefix, repeats=2))

@@ -94,8 +94,8 @@ def read_groups(source: TableSource, samples: pd.DataFrame) -> Ints:
             f"{found.table.name} needs the columns IID and family, or IID1 and IID2 for pairs."
         )
     if not found.table.has_header and label == found.fid:
-        cells = found.table.cells
-        if among(cells[label], samples["IID"]).all() > among(cells[label], samples["FID"]).all():
+        labels = found.table.cells[label]
+        if among(labels, samples["IID"]).all() and not among(labels, samples["FID"]).all():
             raise GptlError(
                 f"{found.table.name} needs a header: IID1 IID2 for pairs, or IID family."
             )

@@ -52,7 +52,8 @@ def find_blocks(
     diagonal = moments(executor, panel, design, "Variances").diagonal[0]
     diagonal[diagonal == 0] = np.inf
     spans = [
-        (first[a], a, b) for a, b in pairwise(row_runs(first, len(design.order), rows[-1:] + 1))
+        (first[a], a, b)
+        for a, b in pairwise(row_runs(first, len(design.order), np.array([len(panel)])))
     ]
     noise = _NOISE / _dof(design)
     tasks = [

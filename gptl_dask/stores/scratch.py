@@ -17,7 +17,7 @@ import numpy as np
 from isal.isal_zlib import crc32
 
 from gptl_dask.errors import DamageError
-from gptl_dask.kernels.buffers import on_a_line
+from gptl_dask.kernels.buffers import SPARE, on_a_line
 from gptl_dask.kernels.ld import Ld
 from gptl_dask.types import Array
 from gptl_dask.variants.segments import Segments
@@ -50,7 +50,7 @@ def load(path: Path) -> list[Array]:
     """They share one buffer."""
     try:
         size = path.stat().st_size
-        data = on_a_line(np.empty(size // 4 + 17, np.float32)).view(np.uint8)[:size]
+        data = on_a_line(np.empty(size // 4 + 1 + SPARE, np.float32)).view(np.uint8)[:size]
         with path.open("rb") as file:
             file.readinto(data)
         if size < 16 or data[-8:].tobytes() != _WORD.pack(crc32(data[:-8])):
